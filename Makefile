@@ -1,0 +1,31 @@
+# With a sourced ROS 2 the environment sees the system's packages; without, it gets the `ros` extra.
+PYTHON ?= python3
+ifdef ROS_DISTRO
+VENV ?= .venv-$(ROS_DISTRO)
+VENV_OPTIONS := --system-site-packages
+EXTRAS := test,dev
+else
+VENV ?= .venv
+EXTRAS := test,dev,ros
+endif
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint
+
+demo: $(VENV)/installed
+	$(BIN)/evidential-pose demo
+
+test: lint
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(VENV)/installed: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
+	touch $(VENV)/COLCON_IGNORE
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch $@

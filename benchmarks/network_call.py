@@ -1,0 +1,109 @@
+"""The network call beside its peers: 64 inputs, three hidden layers of 128, six outputs.
+
+    python benchmarks/network_call.py [--device cuda]
+
+Ours returns the mean and both calibrated 6x6 terms. Every call goes from a NumPy array to NumPy
+arrays, so copies to and from a GPU count. Weights are random: they do not change the time.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from edl_pytorch import NormalInvGamma
+from timing import print_race, processor, race
+from torch import Tensor, nn
+
+from evidential_pose.engines.onnx_engine import OnnxEngine
+from evidential_pose.engines.torch_engine import TorchEngine
+from evidential_pose.manifolds import Euclidean
+from evidential_pose.nn.calibrated import Calibration
+from evidential_pose.nn.means import Regression
+from evidential_pose.nn.network import EvidentialNetwork
+from evidential_pose.nn.propagation import dropout_mlp
+from evidential_pose.training.export import export_graph
+
+INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
+SAMPLES, MEMBERS = 50, 5
+
+
+class Ours(nn.Module):
+    """The product's network and calibration, without the pose history."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        mean = partial(Regression, Euclidean(OUTPUTS), WIDTH)
+        self.network = EvidentialNetwork(INPUTS, WIDTH, DEPTH, 0.1, mean)
+        self.calibration = Calibration(OUTPUTS)
+        with torch.no_grad():  # Zeros and identities would let the exporter drop operators.
+            for values in self.state_dict().values():
+                values.add_(0.01 * torch.rand_like(values))
+
+    def forward(self, x: Tensor) -> Tensor:
+        terms = self.network(x, x)
+        return torch.cat([terms.point, self.calibration(terms).flatten(1)], -1)
+
+
+def plain_layers() -> list[nn.Module]:
+    """Return the backbone without dropout."""
+    return [
+        layer for layer in dropout_mlp(INPUTS, WIDTH, DEPTH, 0) if type(layer) is not nn.Dropout
+    ]
+
+
+def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:
+    """Return the usual ways to a mean and two variances, in eager torch."""
+    edl = nn.Sequential(*plain_layers(), NormalInvGamma(WIDTH, OUTPUTS)).to(device)
+    members = [
+        nn.Sequential(*plain_layers(), nn.Linear(WIDTH, 2 * OUTPUTS)).to(device)
+        for _ in range(MEMBERS)
+    ]
+    noisy = nn.Sequential(*dropout_mlp(INPUTS, WIDTH, DEPTH, 0.1), nn.Linear(WIDTH, 2 * OUTPUTS))
+    noisy.to(device)
+
+    def evidential(x: Tensor) -> Tensor:
+        mean, nu, alpha, beta = edl(x)
+        aleatoric = beta / (alpha - 1)
+        return torch.cat([mean, aleatoric, aleatoric / nu], -1)
+
+    def pooled(outputs: Tensor) -> Tensor:
+        means, log_variances = outputs.chunk(2, -1)
+        return torch.cat([means.mean(0), log_variances.exp().mean(0), means.var(0)], -1)
+
+    return {
+        "edl-pytorch (diagonal, no propagation)": evidential,
+        f"ensemble of {MEMBERS}": lambda x: pooled(torch.stack([net(x) for net in members])),
+        f"MC dropout, {SAMPLES} in one batch": lambda x: pooled(noisy(x.expand(SAMPLES, -1, -1))),
+    }
+
+
+def main() -> None:
+    """Print a table for batch 1 and one for batch 1024."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    device = parser.parse_args().device
+    torch.set_num_threads(1)
+    ours = Ours().eval()
+    engines = {
+        "ours, ONNX Runtime on the CPU": OnnxEngine(export_graph(ours, torch.randn(4, INPUTS)))
+    }
+    if device == "cuda":
+        engines = {"ours, CUDA engine": TorchEngine(ours, device)} | engines
+    eager = {"ours, eager torch": ours} | peers(device)
+
+    def from_numpy(call: Callable[[Tensor], Tensor], x: np.ndarray) -> np.ndarray:
+        return call(torch.from_numpy(x).to(device)).cpu().numpy()
+
+    print(processor(), torch.cuda.get_device_name() if device == "cuda" else "", torch.__version__)
+    for batch in (1, 1024):
+        x = np.random.default_rng(0).standard_normal((batch, INPUTS), np.float32)
+        calls = {name: partial(engine, x) for name, engine in engines.items()}
+        calls |= {name: partial(from_numpy, call, x) for name, call in eager.items()}
+        with torch.no_grad():
+            print_race(f"Batch {batch}", race(calls))
+
+
+if __name__ == "__main__":
+    main()

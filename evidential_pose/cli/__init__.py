@@ -1,0 +1,1 @@
+"""The `evidential-pose` command."""

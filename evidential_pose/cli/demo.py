@@ -1,0 +1,67 @@
+"""The main job on simulated data."""
+
+from pathlib import Path
+
+from evidential_pose import api
+from evidential_pose.errors import OutputError
+from evidential_pose.estimates import kind_of
+from evidential_pose.ros import NO_ROS, ros_is_available
+from evidential_pose.simulation import RATE, simulate
+
+TRAINING_RUNS = 6
+RUN_SECONDS = 30
+
+
+class _Narrator:
+    """Prints each takeover, each further kind of cause during it, and its end."""
+
+    def __init__(self) -> None:
+        self._told: set[str] = set()
+
+    def __call__(self, seconds: float, reason: str) -> None:
+        kind = kind_of(reason)
+        if reason and kind not in self._told and not (self._told and kind == "recovering"):
+            print(
+                f"  {seconds:5.1f} s  {'        ' if self._told else 'TAKEOVER'}  {reason}",
+                flush=True,
+            )
+            self._told.add(kind)
+        elif not reason and self._told:
+            print(f"  {seconds:5.1f} s  autonomous", flush=True)
+            self._told.clear()
+
+
+def run_demo(folder: Path) -> None:
+    """Record, train, serve and report, leaving the files in the folder."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    print("All data in this demo is simulated: a camera tracks a box by keypoints and PnP.")
+    print(f"1. Recording {TRAINING_RUNS} runs in which a hand sometimes covers the box.")
+    bags = [folder / f"simulated_train_{seed}.mcap" for seed in range(TRAINING_RUNS)]
+    for seed, bag in enumerate(bags):
+        simulate(seed, RUN_SECONDS).save(bag)
+    new_run = folder / "simulated_new_run.mcap"
+    simulate(TRAINING_RUNS, RUN_SECONDS, unfamiliar=True).save(new_run)
+
+    print("2. Training.", flush=True)
+    model, model_path = api.train(bags), folder / "simulated.model"
+    model.save(model_path)
+
+    narrator = _Narrator()
+    if ros_is_available():
+        from evidential_pose.ros.live_demo import run_live
+
+        print("3. Replaying a new run into the node over DDS. This time the lights dim as well.")
+        print(f"  The node published {run_live(model_path, new_run, narrator)} poses.")
+    else:
+        print(f"3. The node is NOT run: {NO_ROS}. These are its core's results for a new run.")
+        for index, reason in enumerate(api.predict(model, new_run).reasons):
+            narrator(index / RATE, reason)
+
+    print("4. Scoring the new run against its reference.")
+    evaluation = api.evaluate(model, new_run)
+    evaluation.save_report(folder / "simulated_report.html")
+    print(evaluation.summary())
+    print(f"The bags, the model and the report are in {folder}.")

@@ -1,0 +1,58 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from evidential_pose.inputs.description import Sources
+    from evidential_pose.settings import TakeoverSettings
+
+Six = tuple[float, float, float, float, float, float]
+Seven = tuple[float, float, float, float, float, float, float]
+
+ModelPath = Annotated[Path, Argument(help="A file that `train` wrote.")]
+RecordingPath = Annotated[Path, Argument(help="A bag, or a folder of text files.")]
+RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text files.")]
+Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
+Features = Annotated[str | None, Option(help="The features' topic or file; `none` leaves it out.")]
+Reference = Annotated[str | None, Option(help="The true pose's topic or file.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+HalfWidths = Annotated[
+    Six | None,
+    Option(
+        "--tolerance",
+        metavar="X Y Z RX RY RZ",
+        help="Half-widths in metres and radians; `inf` frees an axis. [default: 0.05 m, 0.26 rad]",
+    ),
+]
+Grasp = Annotated[
+    Seven | None,
+    Option(metavar="X Y Z QX QY QZ QW", help="The grasp frame, relative to the object."),
+]
+MaxRisk = Annotated[float | None, Option(help="The highest accepted risk. [default: 0.05]")]
+
+
+def takeover_settings(
+    half_widths: Six | None, grasp: Seven | None, max_risk: float | None
+) -> "TakeoverSettings":
+    """Return the default settings with the given options applied."""
+    from evidential_pose.settings import TakeoverSettings
+
+    given = {"half_widths": half_widths, "grasp_pose": grasp, "max_risk": max_risk}
+    return TakeoverSettings().updated(
+        {f"tolerance.{name}": value for name, value in given.items() if value is not None}
+    )
+
+
+def files_of(recordings: list[Path], *sources: "Sources") -> list[Path]:
+    """Return the files that belong to these recordings, so that no output replaces one."""
+    from evidential_pose.recordings.text import DEFAULT_FILES
+
+    names = [*DEFAULT_FILES.values(), *(name for group in sources for _, name in group if name)]
+    files = [*recordings, *(path / name for path in recordings for name in names)]
+    for path in recordings:
+        if (path / "metadata.yaml").exists():
+            files += [path / "metadata.yaml", *path.glob("*.mcap*"), *path.glob("*.db3*")]
+    return files

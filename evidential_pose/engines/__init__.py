@@ -1,0 +1,58 @@
+"""Run a model's step: ONNX Runtime on the CPU, which needs no torch, or torch on a GPU."""
+
+import ctypes
+from typing import Literal, Protocol
+
+from evidential_pose.arrays import Floats
+from evidential_pose.errors import DeviceError
+from evidential_pose.model_file import Model
+
+
+class Engine(Protocol):
+    """Maps (n, row size) input rows to (n, layout.SIZE) results."""
+
+    device: str
+
+    def __call__(self, rows: Floats) -> Floats:
+        """Return a new array; the rows may be reused afterwards."""
+
+
+def _driver_sees_a_gpu() -> bool:
+    """Ask the driver itself, because asking torch costs seconds and 200 MB."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    failed = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return not failed and count.value > 0
+
+
+def resolve_device(device: str) -> Literal["cpu", "cuda"]:
+    """Return the device that `auto`, `cpu` or `cuda` means on this machine."""
+    if device not in ("auto", "cpu", "cuda"):
+        raise DeviceError(f"there is no device {device!r}; choose auto, cpu or cuda")
+    if device == "cpu":
+        return "cpu"
+    problem = "no NVIDIA GPU was found"
+    if _driver_sees_a_gpu():
+        import torch
+
+        if torch.cuda.is_available():
+            return "cuda"
+        problem = f"torch {torch.__version__} cannot use the GPU"
+    if device == "cuda":
+        raise DeviceError(f"the device is cuda, but {problem}; choose auto or cpu")
+    return "cpu"
+
+
+def open_engine(model: Model, device: str) -> Engine:
+    """Return the engine for a device."""
+    if resolve_device(device) == "cpu":
+        from evidential_pose.engines.onnx_engine import OnnxEngine
+
+        return OnnxEngine(model.graph)
+    from evidential_pose.engines.torch_engine import TorchEngine
+    from evidential_pose.nn.step import PoseStep
+
+    return TorchEngine(PoseStep.from_model(model), "cuda")

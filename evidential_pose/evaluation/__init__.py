@@ -1,0 +1,1 @@
+"""How well estimates matched the reference."""

@@ -1,0 +1,38 @@
+"""What a model remembers about its input."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
+FLOAT64_ARRAY = "std_msgs/msg/Float64MultiArray"
+
+
+class Sources(BaseModel):
+    """Topics or file names; None leaves the choice to the reader."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pose: str | None = None
+    features: str | None = None
+    reference: str | None = None
+
+
+class InputDescription(BaseModel):
+    """The streams that a model was trained on, and what was normal for them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    sources: Sources = Sources()
+    types: dict[str, str]
+    """The message type of each input role: `pose`, `features`."""
+    feature_names: tuple[str, ...] = ()
+    """Empty strings where the features had no names."""
+    frame_id: str = ""
+    period: float = Field(gt=0)
+    """Median seconds between frames."""
+    longest_gap: float = Field(gt=0)
+    """Seconds after which earlier poses are forgotten."""
+    max_reference_gap: float = Field(0.25, gt=0)
+    far_from_origin: bool = False
+    """The truth was never near the origin."""
+    frozen_after: int | None = None
+    """Identical frames in a row that mean a stuck estimator; None where repeats were normal."""

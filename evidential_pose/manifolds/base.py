@@ -1,0 +1,44 @@
+"""The interface that lets one head and one loss serve every space."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor, nn
+
+
+class Manifold(nn.Module, ABC):
+    """A space of targets. All methods broadcast over leading axes.
+
+    It is a module so that its constant tables follow a network to its device.
+    """
+
+    size: int
+    """Numbers in a point."""
+    dim: int
+    """Numbers in an error."""
+    embedded_size: int
+    """Numbers in an embedded point."""
+
+    @abstractmethod
+    def plus(self, point: Tensor, step: Tensor) -> Tensor:
+        """Return the (..., size) point that lies a (..., dim) step away."""
+
+    @abstractmethod
+    def minus(self, target: Tensor, point: Tensor) -> Tensor:
+        """Return the (..., dim) shortest step from point to target."""
+
+    @abstractmethod
+    def embed(self, point: Tensor) -> Tensor:
+        """Return (..., embedded_size) coordinates that are continuous all over the manifold."""
+
+    @abstractmethod
+    def project(self, embedded: Tensor) -> Tensor:
+        """Return the point whose embedding is nearest."""
+
+    @abstractmethod
+    def tangent_map(self, point: Tensor) -> Tensor:
+        """Return the (..., dim, embedded_size) step per unit change of the point's embedding."""
+
+
+def unit(vector: Tensor) -> Tensor:
+    """Return the vector at length one; zero stays zero, with a finite gradient."""
+    return vector / ((vector * vector).sum(-1, keepdim=True) + 1e-30).sqrt()

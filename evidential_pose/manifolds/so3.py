@@ -1,0 +1,107 @@
+"""Rotations as x, y, z, w quaternions, with errors about the parent's fixed axes.
+
+Products are contractions with constant tables: at batch 1 an engine pays per operator, and a
+table takes three where the spelled-out formula takes thirty.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from evidential_pose.manifolds.base import Manifold, unit
+
+_TINY = 1e-20
+
+
+def _product_table() -> Tensor:
+    """Return T with (a b)[k] = sum of a[i] b[j] T[i, j, k]."""
+    table = torch.zeros(4, 4, 4)
+    table[3] = table[:, 3] = torch.eye(4)
+    for i in range(3):
+        j, k = (i + 1) % 3, (i + 2) % 3
+        table[i, i, 3], table[i, j, k], table[j, i, k] = -1.0, 1.0, -1.0
+    return table
+
+
+def _outer(a: Tensor, b: Tensor) -> Tensor:
+    return (a[..., :, None] * b[..., None, :]).flatten(-2)
+
+
+class SO3(Manifold):
+    """Unit quaternions; q and -q are the same point."""
+
+    size, dim, embedded_size = 4, 3, 9
+    product: Tensor
+    quotient: Tensor
+    matrix: Tensor
+    spin: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        product = _product_table()
+        quotient = product * torch.tensor([-1.0, -1.0, -1.0, 1.0])[:, None]
+        matrix = torch.einsum("acm,mbr->abrc", product, quotient)[..., :3, :3]
+        spin = torch.einsum("kir,cd->ickrd", product[:3, :3, :3], torch.eye(3)) / 2
+        tables = {
+            "product": product.reshape(16, 4),
+            "quotient": quotient.reshape(16, 4),
+            "matrix": ((matrix + matrix.transpose(0, 1)) / 2).reshape(16, 9),
+            "spin": spin.reshape(9, 27),
+        }
+        for name, table in tables.items():
+            self.register_buffer(name, table, persistent=False)
+
+    def multiply(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return a b."""
+        return _outer(a, b) @ self.product.to(a.dtype)
+
+    def divide(self, a: Tensor, b: Tensor) -> Tensor:
+        """Return a times the inverse of b."""
+        return _outer(a, b) @ self.quotient.to(a.dtype)
+
+    def divide_all(self, many: Tensor, b: Tensor) -> Tensor:
+        """Return `divide` for (n, m, 4) quaternions and one (n, 4) divisor for each m."""
+        table = self.quotient.reshape(4, 4, 4).transpose(0, 1).reshape(4, 16)
+        return many @ (b @ table.to(b.dtype)).reshape(-1, 4, 4)
+
+    @staticmethod
+    def exp(rotation_vector: Tensor) -> Tensor:
+        """Return the quaternion of a (..., 3) rotation vector."""
+        angle = ((rotation_vector * rotation_vector).sum(-1, keepdim=True) + _TINY).sqrt()
+        half = angle / 2
+        return torch.cat([rotation_vector * (half.sin() / angle), half.cos()], -1)
+
+    @staticmethod
+    def log(quaternion: Tensor) -> Tensor:
+        """Return the rotation vector of a quaternion of any length; w < 0 turns beyond pi."""
+        vector, w = quaternion.split([3, 1], -1)
+        sine_squared = (vector * vector).sum(-1, keepdim=True) + _TINY
+        sine, length = sine_squared.sqrt(), (sine_squared + w * w).sqrt()
+        return vector * (4 * (sine / (length + w + _TINY)).atan() / sine)
+
+    def plus(self, point: Tensor, step: Tensor) -> Tensor:
+        return self.multiply(self.exp(step), point)
+
+    def minus(self, target: Tensor, point: Tensor) -> Tensor:
+        turn = self.divide(target, point)
+        return self.log(torch.where(turn[..., 3:] < 0, -turn, turn))
+
+    def embed(self, point: Tensor) -> Tensor:
+        """Return the rotation matrix, row by row."""
+        return _outer(point, point) @ self.matrix.to(point.dtype)
+
+    def project(self, embedded: Tensor) -> Tensor:
+        # q' K q is 1 + trace(R(q)' M), so the nearest rotation is K's leading eigenvector. For a
+        # rotation K is 4 q q', and a few squarings single q out. ONNX has no eigensolver.
+        scaled = unit(embedded) * math.sqrt(3)
+        k = (scaled @ self.matrix.to(scaled.dtype).T).unflatten(-1, (4, 4))
+        identity = self.product[12:].to(k.dtype)
+        k = k + identity
+        for _ in range(4):
+            k = k @ k
+        largest = (k * identity).sum(-1, keepdim=True).argmax(-2, keepdim=True)
+        return unit(k.gather(-2, largest.expand(*largest.shape[:-1], 4)).squeeze(-2))
+
+    def tangent_map(self, point: Tensor) -> Tensor:
+        return (self.embed(point) @ self.spin.to(point.dtype)).unflatten(-1, (3, 9))

@@ -1,0 +1,53 @@
+"""Serialise the few standard messages that this package writes.
+
+rclpy silently corrupts NumPy scalars in message fields, and filling its messages costs more than
+the network does. Bytes avoid both, and the same bytes go into a bag.
+"""
+
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from evidential_pose.arrays import NS_PER_SECOND, Floats
+
+POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
+BOOL = "std_msgs/msg/Bool"
+FLOAT32 = "std_msgs/msg/Float32"
+
+_LITTLE_ENDIAN = b"\x00\x01\x00\x00"
+_STAMP = struct.Struct("<4siI")
+
+
+@lru_cache(maxsize=16)
+def _frame_field(frame_id: str) -> bytes:
+    """Return the string field, padded so that a float64 may follow the header."""
+    text = frame_id.encode() + b"\x00"
+    field = struct.pack("<I", len(text)) + text
+    return field + bytes(-len(field) % 8)
+
+
+def header(stamp_ns: int, frame_id: str) -> bytes:
+    """Return the start of a stamped message whose next field is a float64."""
+    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND)) + _frame_field(frame_id)
+
+
+def doubles(values: Sequence[float] | Floats) -> bytes:
+    """Return float64 fields: a pose after a header, or a covariance after the pose."""
+    return np.asarray(values, "<f8").tobytes()
+
+
+def float64_array(values: Sequence[float] | Floats) -> bytes:
+    """Return a Float64MultiArray with no layout."""
+    return _LITTLE_ENDIAN + struct.pack("<III4x", 0, 0, len(values)) + doubles(values)
+
+
+def boolean(value: bool) -> bytes:
+    """Return a Bool."""
+    return _LITTLE_ENDIAN + (b"\x01" if value else b"\x00") + bytes(3)
+
+
+def float32(value: float) -> bytes:
+    """Return a Float32."""
+    return _LITTLE_ENDIAN + struct.pack("<f", value)

@@ -1,0 +1,132 @@
+"""The model file: a NumPy archive that holds no pickle. docs/model-format.md describes it."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from evidential_pose.arrays import Floats, Ints
+from evidential_pose.errors import ModelError
+from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.inputs.description import InputDescription
+
+FORMAT_VERSION = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Architecture(_Record):
+    """What it takes to rebuild the torch module for the weights."""
+
+    takes_pose: bool
+    features: int = Field(ge=0)
+    width: int = Field(gt=0)
+    depth: int = Field(gt=0)
+    dropout: float = Field(ge=0, lt=1)
+
+
+class Predictive(_Record):
+    """The Student-t that the out-of-fold errors followed, relative to the published covariance."""
+
+    dof: float = Field(gt=0)
+    scale: float = Field(gt=0)
+
+
+class Summary(_Record):
+    """What training saw and chose."""
+
+    frames: int
+    recordings: dict[str, str]
+    """The name of each training recording, by the fingerprint of its content."""
+    choice: str
+    constant_covariance: tuple[float, ...] = Field(min_length=36, max_length=36)
+    """The second moment of the training errors: the baseline that a careful user would set."""
+
+
+class Manifest(_Record):
+    """Everything in the file that is not an array."""
+
+    format_version: int = FORMAT_VERSION
+    inputs: InputDescription
+    architecture: Architecture
+    predictive: Predictive
+    novelty_limit: float = Field(gt=0)
+    summary: Summary
+
+
+class Holdout(NamedTuple):
+    """Out-of-fold results along the object's axes, from which a risk threshold is set."""
+
+    errors: Floats
+    covariances: Floats
+    groups: Ints
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained model."""
+
+    manifest: Manifest
+    graph: bytes
+    weights: dict[str, NDArray[Any]]
+    holdout: Holdout
+
+    def save(self, path: PathLike) -> None:
+        """Write the model; an existing file is replaced only by a complete one."""
+        arrays: dict[str, Any] = {
+            "manifest": np.frombuffer(self.manifest.model_dump_json(indent=1).encode(), np.uint8),
+            "graph": np.frombuffer(self.graph, np.uint8),
+            **{f"weights/{name}": value for name, value in self.weights.items()},
+            **{f"holdout/{name}": value for name, value in self.holdout._asdict().items()},
+        }
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
+            np.savez(file, **arrays)
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a model file. Every part is checked against its checksum."""
+    try:
+        with Path(path).open("rb") as file:
+            return _read(np.lib.npyio.NpzFile(file, allow_pickle=False), path)
+    except OSError as error:
+        raise ModelError(
+            f"cannot read the model {path}: {error.strerror or error}; "
+            "`evidential-pose train` writes one"
+        ) from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+    ) as error:
+        raise ModelError(
+            f"{path} is damaged or is not a model file; copy it again or train anew"
+        ) from error
+
+
+def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
+    manifest = json.loads(archive["manifest"].tobytes())
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has the newer model format {manifest['format_version']}, and this release "
+            f"reads up to {FORMAT_VERSION}; upgrade evidential_pose"
+        )
+    weights = {
+        name.removeprefix("weights/"): archive[name]
+        for name in archive.files
+        if name.startswith("weights/")
+    }
+    holdout = Holdout._make(archive[f"holdout/{name}"] for name in Holdout._fields)
+    return Model(Manifest.model_validate(manifest), archive["graph"].tobytes(), weights, holdout)

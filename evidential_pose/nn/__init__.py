@@ -1,0 +1,1 @@
+"""The networks, in torch. Training and both engines use these definitions."""

@@ -1,0 +1,80 @@
+"""The default network: a dropout backbone under a Normal-Inverse-Wishart head."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from evidential_pose.nn.evidence import Evidence
+from evidential_pose.nn.means import Located, Mean
+from evidential_pose.nn.propagation import dropout_mlp, propagate
+from evidential_pose.nn.scale import Scale
+
+
+class Terms(NamedTuple):
+    """A prediction before calibration. Matrices are float64, along the manifold's axes."""
+
+    point: Tensor
+    noise: Tensor
+    """The Student-t's scale matrix."""
+    evidential: Tensor
+    """The variance of the mean under the last layer's posterior."""
+    propagated: Tensor
+    """The variance of the mean under dropout."""
+    novelty: Tensor
+    size: Tensor
+    tail: Tensor
+
+
+class EvidentialNetwork(nn.Module):
+    """From scaled inputs to a point and the terms of its uncertainty."""
+
+    used: Tensor
+
+    def __init__(
+        self, inputs: int, width: int, depth: int, dropout: float, mean: Callable[[int], Mean]
+    ) -> None:
+        """`mean` builds the head's location part for an evidence basis of the given size."""
+        super().__init__()
+        self.backbone = dropout_mlp(inputs, width, depth, dropout)
+        self.evidence = Evidence(inputs, width)
+        self.mean = mean(self.evidence.size)
+        self.scale = Scale(inputs + width, self.mean.manifold.dim)
+        self.register_buffer("used", torch.ones(inputs))
+
+    def error(self, located: Located, target: Tensor) -> Tensor:
+        """Return the (n, dim) error along the axes of the predicted scale."""
+        error = self.mean.manifold.minus(target, located.point).float()
+        return error if located.frame is None else (error[..., None] * located.frame).sum(-2)
+
+    def loss(self, x: Tensor, context: Tensor, target: Tensor) -> Tensor:
+        """Return the (n,) loss that trains mean and scale together."""
+        x = x * self.used
+        hidden = self.backbone(x)
+        error = self.error(self.mean(hidden, None, context), target)
+        return self.scale.loss(torch.cat([x, hidden], -1), error)
+
+    def forward(self, x: Tensor, context: Tensor) -> Terms:
+        confined = self.evidence.confine(x)
+        seen = confined * self.used
+        hidden, variance = propagate(self.backbone, seen)
+        basis = self.evidence.basis(x, hidden)
+        novelty = self.evidence(basis, x - confined).double()
+        point, frame, jacobian = self.mean(hidden, basis, context, jacobian=True)
+        factor, size, tail = self.scale(torch.cat([seen, hidden], -1))
+
+        constant = self.scale.constant
+        if frame is not None:
+            factor, constant = frame @ factor, frame @ constant
+        noise = _gram(factor)
+        # Away from the data the local noise level is itself a guess, so the overall one is added.
+        evidential = novelty[..., None] * (noise + _gram(constant))
+        propagated = _gram(jacobian * variance.sqrt()[:, None])
+        return Terms(point, noise, evidential, propagated, novelty, size, tail)
+
+
+def _gram(factor: Tensor) -> Tensor:
+    """Return F F' in float64, where rounding cannot make it indefinite."""
+    factor = factor.double()
+    return factor @ factor.mT

@@ -1,0 +1,68 @@
+"""The inverse-Wishart part of the head: a full scale matrix and its degrees of freedom."""
+
+import torch
+from torch import Tensor, nn
+
+WIDTH = 64
+LOG_RANGE = 9.0
+"""A predicted standard deviation stays within this many e-folds of the constant one."""
+MIN_DOF, MAX_DOF = 2.0, 50.0
+SHAPE_RATE, AXIS_RATE = 0.05, 0.2
+"""How fast correlations and single axes learn, relative to the size. They overfit sooner."""
+
+
+class Scale(nn.Module):
+    """Predict a Cholesky factor relative to that of a constant covariance, where it starts."""
+
+    constant: Tensor
+    lower: Tensor
+    identity: Tensor
+    sizes: Tensor
+    tail_logit: Tensor
+
+    def __init__(self, inputs: int, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.hidden = nn.Linear(inputs, WIDTH)
+        self.output = nn.Linear(WIDTH, dim * dim + dim + 3)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
+        self.register_buffer("constant", torch.eye(dim))
+        self.register_buffer("lower", SHAPE_RATE * torch.ones(dim, dim).tril(-1), persistent=False)
+        halves = torch.stack([torch.arange(dim) < dim / 2, torch.arange(dim) >= dim / 2])
+        sizes = torch.cat([AXIS_RATE * torch.eye(dim), halves.float()]) / LOG_RANGE
+        self.register_buffer("sizes", sizes, persistent=False)
+        self.register_buffer("tail_logit", torch.zeros(()))
+        self.register_buffer("identity", torch.eye(dim), persistent=False)
+
+    def start_from(self, factor: Tensor, dof: float) -> None:
+        """Set the constant Student-t that an untrained head predicts."""
+        self.constant.copy_(factor)
+        self.tail_logit.fill_((1 / dof - 1 / MAX_DOF) / (1 / MIN_DOF - 1 / MAX_DOF)).logit_(0.01)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the (n, dim, dim) factor, its (n, 1) mean log size, and (n, 1) 1 / dof."""
+        dim = self.dim
+        output = self.output(self.hidden(x).relu())
+        mixing, sizes, tail = output.split([dim * dim, dim + 2, 1], -1)
+        sizes = LOG_RANGE * (sizes @ self.sizes).tanh()
+        shape = mixing.reshape(-1, dim, dim) * self.lower + self.identity
+        factor = sizes.exp()[..., None] * (self.constant @ shape)
+        tail = 1 / MAX_DOF + (1 / MIN_DOF - 1 / MAX_DOF) * (tail + self.tail_logit).sigmoid()
+        return factor, sizes.mean(-1, keepdim=True), tail
+
+    def loss(self, x: Tensor, error: Tensor) -> Tensor:
+        """Return the (n,) loss of given errors under the predicted scale."""
+        factor, _, tail = self(x)
+        return student_t_loss(error, factor, tail)
+
+
+def student_t_loss(error: Tensor, factor: Tensor, tail: Tensor) -> Tensor:
+    """Return the (n,) negative log density of (n, dim) errors, less a constant."""
+    dim, tail = error.shape[-1], tail[..., 0]
+    white = torch.linalg.solve_triangular(factor, error[..., None], upper=False)
+    distance, half_dof = (white * white).sum((-1, -2)), 0.5 / tail
+    normaliser = half_dof.lgamma() - (half_dof + dim / 2).lgamma() + dim / 2 * half_dof.log()
+    volume = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+    loss: Tensor = normaliser + volume + (half_dof + dim / 2) * (distance * tail).log1p()
+    return loss

@@ -1,0 +1,75 @@
+"""One topic or one text file, in columns."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Ints
+from evidential_pose.messages.decoders import Part
+
+
+@dataclass(frozen=True)
+class Track:
+    """Rows in order of arrival."""
+
+    name: str
+    message_type: str
+    arrivals_ns: Ints
+    stamps_ns: Ints | None
+    values: Floats
+    columns: tuple[str, ...] = ()
+    frame_ids: list[str] | None = None
+    faults: dict[int, str] = field(default_factory=dict)
+
+    @property
+    def times_ns(self) -> Ints:
+        """The stamps, or the arrival times of messages that have none."""
+        return self.arrivals_ns if self.stamps_ns is None else self.stamps_ns
+
+
+class TrackBuilder:
+    """Collects decoded messages compactly."""
+
+    def __init__(self, name: str, message_type: str) -> None:
+        self._name, self._message_type = name, message_type
+        self._arrivals, self._stamps, self._lengths = array("q"), array("q"), array("q")
+        self._values = array("d")
+        self._frame_ids: list[str] = []
+        self._faults: dict[int, str] = {}
+
+    def add(self, arrival_ns: int, part: Part) -> None:
+        """Append a message."""
+        if part.fault:
+            self._faults[len(self._arrivals)] = part.fault
+        if part.stamp_ns is not None:
+            self._stamps.append(part.stamp_ns)
+        self._arrivals.append(arrival_ns)
+        self._lengths.append(len(part.values))
+        self._values.extend(part.values)
+        same = self._frame_ids and self._frame_ids[-1] == part.frame_id
+        self._frame_ids.append(self._frame_ids[-1] if same else part.frame_id)
+
+    def build(self) -> Track:
+        """Return the track. A message with an unusual count of numbers becomes a fault."""
+        lengths = np.array(self._lengths)
+        width = next((length for length, _ in Counter(self._lengths).most_common() if length), 0)
+        usual = lengths == width
+        values = np.full((len(lengths), width), np.nan)
+        values[usual] = np.array(self._values)[np.repeat(usual, lengths)].reshape(
+            usual.sum(), width
+        )
+        odd = {
+            row: f"invalid: {lengths[row]} numbers on {self._name}, usually {width}"
+            for row in np.flatnonzero(~usual).tolist()
+        }
+        return Track(
+            self._name,
+            self._message_type,
+            np.array(self._arrivals),
+            np.array(self._stamps) if self._stamps else None,
+            values,
+            frame_ids=self._frame_ids,
+            faults=odd | self._faults,
+        )

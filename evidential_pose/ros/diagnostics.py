@@ -1,0 +1,69 @@
+"""The node's account of itself on /diagnostics."""
+
+import time
+from collections import Counter
+
+import numpy as np
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.node import Node
+
+from evidential_pose.estimates import Estimate, kind_of
+from evidential_pose.takeover.risk import AXIS_NAMES
+
+PERIOD = 1.0
+
+
+class Diagnostics:
+    """Publishes once a second, and at once when the kind of reason changes."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 50)
+        self.device = ""
+        self._latest: Estimate | None = None
+        self._counts: Counter[str] = Counter()
+        self._kind: str | None = None
+        self._since, self._frames, self._busy = time.monotonic(), 0, 0.0
+        self._rates = {"input_rate_hz": 0.0, "latency_ms": 0.0}
+
+    def count(self, estimate: Estimate, seconds: float) -> None:
+        """Note an estimate and how long it took."""
+        self._frames += 1
+        self._busy += seconds
+        if estimate.pose is None:
+            self._counts[f"dropped_{kind_of(estimate.reason)}"] += 1
+        else:
+            self._counts["served"] += 1
+            self._latest = estimate
+
+    def report(self, reason: str) -> None:
+        """Publish if it is due."""
+        kind, elapsed = kind_of(reason), time.monotonic() - self._since
+        if elapsed >= PERIOD:
+            self._rates["input_rate_hz"] = self._frames / elapsed
+            self._rates["latency_ms"] = 1e3 * self._busy / max(self._frames, 1)
+            self._since, self._frames, self._busy = self._since + elapsed, 0, 0.0
+        elif kind == self._kind:
+            return
+        self._kind = kind
+        values = {"reason": reason, "takeover": str(bool(reason)), "device": self.device}
+        values |= {name: str(count) for name, count in self._counts.items()}
+        values |= {name: f"{number:.4g}" for name, number in (self._rates | self._stds()).items()}
+        status = DiagnosticStatus(
+            level=DiagnosticStatus.WARN if reason else DiagnosticStatus.OK,
+            name=f"{self._node.get_fully_qualified_name().lstrip('/')}: takeover",
+            message=reason or "autonomous",
+            hardware_id=self.device,
+            values=[KeyValue(key=key, value=value) for key, value in values.items()],
+        )
+        message = DiagnosticArray(status=[status])
+        message.header.stamp = self._node.get_clock().now().to_msg()
+        self._publisher.publish(message)
+
+    def _stds(self) -> dict[str, float]:
+        if self._latest is None or self._latest.covariance is None:
+            return {}
+        stds = np.sqrt(self._latest.covariance.diagonal()).tolist()
+        return {"risk": self._latest.risk} | {
+            f"std_{a}": s for a, s in zip(AXIS_NAMES, stds, strict=True)
+        }

@@ -1,0 +1,43 @@
+"""The node's entry point."""
+
+import signal
+import sys
+
+from evidential_pose.errors import EvidentialPoseError
+from evidential_pose.ros import require_ros
+
+
+def main() -> int:
+    """Serve until SIGINT or SIGTERM. The flag is raised on every way out."""
+    signals: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda received, _: signals.append(received))
+    try:
+        require_ros()
+        _serve(signals)
+    except EvidentialPoseError as error:
+        print(f"evidential_pose_node: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _serve(signals: list[int]) -> None:
+    from rclpy.executors import SingleThreadedExecutor
+
+    from evidential_pose.ros.node import EvidentialPoseNode
+    from evidential_pose.ros.runtime import ros_context
+
+    with ros_context(sys.argv):
+        node = EvidentialPoseNode()
+        executor = SingleThreadedExecutor()
+        executor.add_node(node)
+        try:
+            while not signals:  # The heartbeat wakes this loop.
+                executor.spin_once()
+        finally:
+            node.hand_over("shutdown: the node has stopped")
+            node.destroy_node()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,105 @@
+"""The evidential_pose node."""
+
+import time
+from typing import Any
+
+from rcl_interfaces.msg import SetParametersResult
+from rclpy.clock import Clock, ClockType
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+from std_srvs.srv import Trigger
+
+from evidential_pose.errors import SettingsError
+from evidential_pose.frames import Frame
+from evidential_pose.inputs.stream import LATE
+from evidential_pose.messages import cdr
+from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
+from evidential_pose.model_file import load_model
+from evidential_pose.predictor import Predictor
+from evidential_pose.ros.diagnostics import Diagnostics
+from evidential_pose.ros.inputs import Inputs
+from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
+from evidential_pose.ros.runtime import LATCHED, message_class
+
+HEARTBEAT = 0.1
+OUTPUT_DEPTH = 100
+
+
+class EvidentialPoseNode(Node):  # type: ignore[misc]
+    """Converts, calls the predictor and publishes."""
+
+    def __init__(self) -> None:
+        super().__init__("evidential_pose")
+        self._outputs = [
+            self.create_publisher(
+                message_class(kind), f"~/{name}", LATCHED if name == "takeover" else OUTPUT_DEPTH
+            )
+            for name, kind in OUTPUT_TYPES.items()
+        ]
+        self._takeover, self._risk = self._outputs[:2]
+        self._takeover.publish(cdr.boolean(True))
+
+        path = declare_fixed(self, "model", "", "The file that `evidential-pose train` wrote.")
+        device = declare_fixed(self, "device", "auto", "auto, cpu or cuda.")
+        if not path:
+            raise SettingsError("no model is set; start with `--ros-args -p model:=FILE`")
+        self._predictor = Predictor(load_model(path), declare_settings(self), device)
+        self._diagnostics = Diagnostics(self)
+        self._diagnostics.device = self._predictor.engine.device
+        self._inputs = Inputs(self, self._predictor.model.manifest.inputs, self._on_frame)
+        self._last_input = -float("inf")
+
+        self.add_on_set_parameters_callback(self._on_parameters)
+        self.create_service(Trigger, "~/acknowledge", self._on_acknowledge)
+        # A ROS-time timer would stall with /clock, and leave the flag down over a dead input.
+        self.create_timer(
+            HEARTBEAT, self._on_heartbeat, clock=Clock(clock_type=ClockType.STEADY_TIME)
+        )
+        self._on_heartbeat()
+        self.get_logger().info(f"serving {path} on {self._predictor.engine.device}")
+
+    def hand_over(self, cause: str) -> None:
+        """Leave the flag up for good, and wait briefly until listeners have it."""
+        self._predictor.interrupt(cause)
+        self._publish_flag()
+        self._takeover.wait_for_all_acked(Duration(seconds=0.5))
+
+    def _on_frame(self, frame: Frame) -> None:
+        start = time.monotonic()
+        estimate = self._predictor.update(frame)
+        if estimate.reason != LATE:
+            self._last_input = start
+            for publisher, data in zip(self._outputs, serialise(estimate), strict=False):
+                publisher.publish(data)
+        self._diagnostics.count(estimate, time.monotonic() - start)
+        self._diagnostics.report(self._predictor.flag.reason)
+
+    def _on_heartbeat(self) -> None:
+        if time.monotonic() - self._last_input > self._predictor.settings.input_timeout:
+            self._predictor.interrupt(f"stale: no input on {self._inputs.quietest_topic()}")
+            self._risk.publish(cdr.float32(1.0))
+            self._inputs.follow_publishers()
+        self._publish_flag()
+
+    def _publish_flag(self) -> None:
+        reason = self._predictor.flag.reason
+        self._takeover.publish(cdr.boolean(bool(reason)))
+        self._diagnostics.report(reason)
+
+    def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
+        try:
+            settings = with_parameters(self._predictor.settings, parameters)
+        except SettingsError as error:
+            return SetParametersResult(successful=False, reason=str(error))
+        risk = self._predictor.configure(settings)
+        self._publish_flag()
+        if risk is not None:
+            self._risk.publish(cdr.float32(risk))
+        return SetParametersResult(successful=True)
+
+    def _on_acknowledge(self, _: Any, response: Any) -> Any:
+        response.success = self._predictor.flag.acknowledge()
+        response.message = self._predictor.flag.reason
+        self._publish_flag()
+        return response

@@ -1,0 +1,42 @@
+"""Takeover settings as ROS parameters."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.node import Node
+from rclpy.parameter import Parameter
+
+from evidential_pose.settings import TakeoverSettings
+
+
+def declare_fixed(node: Node, name: str, default: str, description: str) -> str:
+    """Declare a text parameter that is read once, at start."""
+    descriptor = ParameterDescriptor(description=description, read_only=True, dynamic_typing=True)
+    return str(node.declare_parameter(name, default, descriptor).value)
+
+
+def declare_settings(node: Node) -> TakeoverSettings:
+    """Declare every setting. Types are dynamic, so that `1` serves where `1.0` is meant."""
+    defaults = TakeoverSettings()
+    declared = [
+        node.declare_parameter(
+            name,
+            list(value) if isinstance(value, tuple) else value,
+            ParameterDescriptor(description=description, dynamic_typing=True),
+        )
+        for name, value, description in defaults.flatten()
+    ]
+    return with_parameters(defaults, declared)
+
+
+def with_parameters(
+    settings: TakeoverSettings, parameters: Iterable[Parameter]
+) -> TakeoverSettings:
+    """Return the settings as changed by those parameters that belong to them."""
+    names = {name for name, _, _ in settings.flatten()}
+    return settings.updated({p.name: _plain(p.value) for p in parameters if p.name in names})
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value

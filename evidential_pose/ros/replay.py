@@ -1,0 +1,72 @@
+"""Publish a recording on live topics."""
+
+import logging
+import time
+from collections.abc import Callable
+
+import rclpy
+from rclpy.duration import Duration
+from rclpy.node import Node
+
+from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.errors import RosError
+from evidential_pose.recordings.playback import Playback
+from evidential_pose.ros.runtime import message_class, ros_context
+
+SETTLE = 0.5
+"""Seconds for a listener's remaining topics to match after its first."""
+LONGEST_PAUSE_NS = 3600 * NS_PER_SECOND
+
+logger = logging.getLogger("evidential_pose")
+
+
+def replay_alone(playback: Playback, rate: float, wait: float) -> int:
+    """Replay from a node of its own."""
+    with ros_context():
+        return replay(rclpy.create_node("evidential_pose_replay"), playback, rate, wait)
+
+
+def replay(
+    node: Node,
+    playback: Playback,
+    rate: float,
+    wait: float,
+    idle: Callable[[float], object] = time.sleep,
+) -> int:
+    """Wait up to `wait` seconds for a listener, publish, and return the number of messages.
+
+    `idle` is given the seconds to spare between messages, and may return early.
+    """
+    publishers = {}
+    for topic, kind in playback.types.items():
+        try:
+            publishers[topic] = node.create_publisher(message_class(kind), topic, 100)
+        except RosError as error:
+            logger.warning("%s is left out: %s", topic, error)
+    if not publishers:
+        raise RosError("the recording has nothing that can be published; see `inspect`")
+
+    def pause_until(moment: float) -> None:
+        while (left := moment - time.monotonic()) > 0:
+            idle(left)
+
+    deadline = time.monotonic() + wait
+    while time.monotonic() < deadline:
+        if any(publisher.get_subscription_count() for publisher in publishers.values()):
+            pause_until(time.monotonic() + SETTLE)
+            break
+        idle(0.05)
+
+    count, due, previous_ns = 0, time.monotonic(), None
+    for topic, time_ns, data in playback.messages:
+        if topic in publishers:
+            if previous_ns is not None and 0 < time_ns - previous_ns < LONGEST_PAUSE_NS:
+                due += (time_ns - previous_ns) / NS_PER_SECOND / rate
+            previous_ns = time_ns
+            pause_until(due)
+            publishers[topic].publish(data)
+            count += 1
+    for publisher in publishers.values():
+        publisher.wait_for_all_acked(Duration(seconds=1))
+    pause_until(time.monotonic() + 0.1)  # Best-effort listeners acknowledge nothing.
+    return count

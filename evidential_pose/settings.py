@@ -1,0 +1,113 @@
+"""Each setting is declared once, here, for Python, YAML, the command line and ROS parameters."""
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from evidential_pose.errors import SettingsError
+from evidential_pose.files import PathLike
+from evidential_pose.inputs.stream import pose_fault
+
+Device = Literal["auto", "cpu", "cuda"]
+Positive = Annotated[float, Field(gt=0)]
+SettingsT = TypeVar("SettingsT", bound="Settings")
+
+
+class Settings(BaseModel):
+    """An immutable group of settings. A bad value raises SettingsError."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise SettingsError(_explain(type(self), error)) from None
+
+    def flatten(self, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+        """Yield each setting's dotted name, value and description."""
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if isinstance(value, Settings):
+                yield from value.flatten(f"{prefix}{name}.")
+            else:
+                yield prefix + name, value, field.description or ""
+
+    def updated(self: SettingsT, changes: Mapping[str, Any]) -> SettingsT:
+        """Return a copy with the settings of these dotted names changed."""
+        values = self.model_dump()
+        for dotted, value in changes.items():
+            *groups, name = dotted.split(".")
+            inner = values
+            for group in groups:
+                inner = inner.setdefault(group, {})
+            inner[name] = value
+        return type(self)(**values)
+
+
+def _explain(kind: type[Settings], error: ValidationError) -> str:
+    first = error.errors()[0]
+    name = ".".join(part for part in first["loc"] if isinstance(part, str))
+    if first["type"] == "extra_forbidden":
+        return f"there is no setting {name}; the settings are {', '.join(kind.model_fields)}"
+    return f"{name} cannot be {first['input']!r}: {first['msg'].removeprefix('Value error, ')}"
+
+
+class Tolerance(Settings):
+    """How far off a grasp may be, and how often."""
+
+    half_widths: tuple[Positive, ...] = Field((0.05,) * 3 + (0.26,) * 3, min_length=6, max_length=6)
+    """Plus or minus along the grasp frame's x, y, z (m) and about them (rad); inf frees an axis."""
+    grasp_pose: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
+    """The grasp frame relative to the object: x, y, z, qx, qy, qz, qw."""
+    max_risk: float = Field(0.05, gt=0, lt=1)
+    """The highest accepted probability that the error leaves the tolerance."""
+
+    @field_validator("grasp_pose")
+    @classmethod
+    def _is_a_pose(cls, pose: tuple[float, ...]) -> tuple[float, ...]:
+        if fault := pose_fault(pose):
+            raise ValueError(fault.partition(": ")[2])
+        return pose
+
+
+class TakeoverSettings(Settings):
+    """When a human is asked to take over."""
+
+    tolerance: Tolerance = Field(default_factory=Tolerance)
+    max_position_std: Positive = math.inf
+    """Take over when the standard deviation along any direction exceeds this (m)."""
+    max_rotation_std: Positive = math.inf
+    """Take over when the standard deviation about any axis exceeds this (rad)."""
+    input_timeout: Positive = 0.5
+    """Take over when no usable input has come for this long (s)."""
+    recovery_frames: int = Field(3, ge=1)
+    """Good estimates in a row that it takes to bring the flag down."""
+    latch: bool = False
+    """Keep a takeover up until it is acknowledged."""
+
+
+class TrainingSettings(Settings):
+    """The defaults need no tuning."""
+
+    seed: int = Field(0, ge=0, lt=2**63)
+    """The same seed, data and machine give the same model."""
+    effort: float = Field(1.0, gt=0, le=100)
+    """Scales the number of training steps."""
+    max_reference_gap: Positive = 0.25
+    """The reference is not interpolated across a longer gap (s)."""
+
+
+def load_settings(kind: type[SettingsT], path: PathLike) -> SettingsT:
+    """Read settings from a YAML file."""
+    try:
+        values = yaml.safe_load(Path(path).read_bytes())
+        if not isinstance(values, dict | None):
+            raise SettingsError("expected lines of the form `name: value`")
+        return kind(**{str(name): value for name, value in (values or {}).items()})
+    except (OSError, yaml.YAMLError, SettingsError) as error:
+        raise SettingsError(f"{path}: {' '.join(str(error).split())}") from error

@@ -1,0 +1,101 @@
+"""A simulated camera that tracks a box by its corners and PnP. The demo and the tests use it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+from transforms3d.euler import euler2quat
+
+from evidential_pose import poses
+from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
+from evidential_pose.files import PathLike
+from evidential_pose.inputs.description import FLOAT64_ARRAY, POSE_STAMPED
+from evidential_pose.recordings.bag_writer import write_mcap
+from evidential_pose.recordings.playback import play_tracks
+from evidential_pose.recordings.track import Track
+
+RATE = 30
+FOCAL_LENGTH = 600.0
+CORNERS = np.array(np.meshgrid([-0.05, 0.05], [-0.08, 0.08], [-0.03, 0.03])).reshape(3, -1).T
+FEATURE_NAMES = ("reprojection_px", "visible_corners", "brightness")
+TOPICS = {"features": "/tracker/quality", "pose": "/tracker/pose", "reference": "/reference"}
+START_NS = 1_700_000_000 * NS_PER_SECOND
+
+
+class Run(NamedTuple):
+    """One simulated run. A lost frame has an all-zero estimate."""
+
+    stamps_ns: Ints
+    truth: Floats
+    estimates: Floats
+    features: Floats
+    occluded: Bools
+    unfamiliar: Bools
+
+    def save(self, path: PathLike) -> None:
+        """Write the run as an MCAP bag."""
+        streams = {
+            "features": (FLOAT64_ARRAY, self.features),
+            "pose": (POSE_STAMPED, self.estimates),
+            "reference": (POSE_STAMPED, self.truth),
+        }
+        tracks = {
+            TOPICS[role]: Track(role, kind, self.stamps_ns, self.stamps_ns, values)
+            for role, (kind, values) in streams.items()
+        }
+        write_mcap(path, *play_tracks(tracks, "camera"))
+
+
+def simulate(seed: int, seconds: float = 30, *, unfamiliar: bool = False) -> Run:
+    """Return a run in which a hand covers the box every ten seconds.
+
+    With `unfamiliar`, the lights dim near the end, and the detector then sees the box too small.
+    Its poses stay smooth and its reprojection error low, but the depth is wrong.
+    """
+    rng = np.random.default_rng(seed)
+    t = np.arange(round(seconds * RATE)) / RATE
+    waves = np.sin(t[:, None] * rng.uniform(0.15, 0.5, 7) + rng.uniform(0, 2 * np.pi, 7))
+    angles = waves[:, 3:6] * [0.4, 0.5, 0.8] + [0.3, 0, 0]
+    quaternions = np.roll([euler2quat(*row) for row in angles], -1, axis=1)
+    truth = np.c_[waves[:, :3] * [0.15, 0.1, 0.2] + [0, 0, 0.8], quaternions]
+
+    phase = (t - rng.uniform(4, 5)) % 10
+    cover = np.where(phase < 2.5, np.sin(np.pi * phase / 2.5), 0) * rng.uniform(0.9, 1.1)
+    dim = unfamiliar & (t > 0.68 * seconds) & (t < 0.78 * seconds)
+    visible = rng.random((len(t), 8)) > 0.5 * cover[:, None]
+    noise = (0.5 + 9 * cover**2)[:, None, None] * rng.standard_normal((len(t), 8, 2))
+    pixels = _project(truth)[0]
+    centre = pixels.mean(1, keepdims=True)
+    pixels = centre + (pixels - centre) * np.where(dim, 0.85, 1)[:, None, None] + noise
+
+    estimates, residual = _solve_pnp(np.r_[truth[:1], truth[:-1]], pixels, visible)
+    estimates[visible.sum(1) < 4] = 0
+    brightness = np.where(dim, 0.15, 0.7) + 0.05 * waves[:, 6] + 0.01 * rng.standard_normal(len(t))
+    stamps_ns = START_NS + np.rint(t * NS_PER_SECOND).astype(np.int64)
+    features = np.c_[residual, visible.sum(1), brightness]
+    return Run(stamps_ns, truth, estimates, features, cover > 0, dim)
+
+
+def _project(pose: Floats) -> tuple[Floats, Floats]:
+    """Return the corners' (n, 8, 2) pixels and their (n, 8, 2, 6) Jacobian."""
+    arms = CORNERS @ Rotation.from_quat(pose[:, 3:]).as_matrix().swapaxes(1, 2)
+    points = arms + pose[:, None, :3]
+    depth = np.maximum(points[..., 2:], 0.05)
+    rays = points[..., :2] / depth
+    per_shift = np.concatenate([np.broadcast_to(np.eye(2), (*rays.shape, 2)), -rays[..., None]], -1)
+    per_shift = per_shift * (FOCAL_LENGTH / depth)[..., None]
+    jacobian = np.concatenate([per_shift, np.cross(arms[..., None, :], per_shift)], -1)
+    return FOCAL_LENGTH * rays, jacobian
+
+
+def _solve_pnp(guess: Floats, pixels: Floats, visible: Bools) -> tuple[Floats, Floats]:
+    """Return the poses that best explain the visible pixels, and their RMS reprojection error."""
+    for _ in range(8):
+        predicted, jacobian = _project(guess)
+        residual = ((pixels - predicted) * visible[..., None]).reshape(-1, 16, 1)
+        jacobian = (jacobian * visible[..., None, None]).reshape(-1, 16, 6)
+        normal = jacobian.swapaxes(1, 2) @ jacobian + 10 * np.eye(6)
+        guess = poses.moved(
+            guess, np.linalg.solve(normal, jacobian.swapaxes(1, 2) @ residual)[..., 0]
+        )
+    return guess, np.sqrt((residual**2).sum((1, 2)) / np.maximum(visible.sum(1), 1))

@@ -1,0 +1,100 @@
+"""Fit the calibration to out-of-fold errors."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from scipy.special import betaln, chdtri
+from torch import Tensor
+
+from evidential_pose.arrays import Floats
+from evidential_pose.model_file import Predictive
+from evidential_pose.nn.calibrated import Calibration
+from evidential_pose.nn.network import Terms
+
+COVERAGE = 0.95
+EVIDENCE_WEIGHTS = (1.0, 4.0, 16.0)
+PROPAGATION_SHARES = (0.1, 1.0, 10.0)
+"""The propagated term's typical size, as a multiple of the typical novelty."""
+WEIGHT_PENALTY = 0.004
+"""Nats per frame that a larger weight must gain, per e-fold."""
+MAX_ROWS = 20_000
+
+
+def _distances(errors: Tensor, covariances: Tensor) -> tuple[Floats, Floats]:
+    """Return squared Mahalanobis distances and the logs of the ellipsoids' mean radii."""
+    factor = torch.linalg.cholesky(covariances)
+    white = torch.linalg.solve_triangular(factor, errors[..., None].double(), upper=False)
+    log_radius = factor.diagonal(dim1=-2, dim2=-1).log().mean(-1)
+    return white.square().sum((1, 2)).cpu().numpy() + 1e-12, log_radius.cpu().numpy()
+
+
+def _fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
+    """Return the likeliest Student-t for these squared distances, and its mean loss."""
+
+    def loss(logs: Floats) -> float:
+        dof, scale = np.exp(logs)
+        normaliser = betaln(dim / 2, dof / 2) + dim / 2 * np.log(dof * scale)
+        return float(normaliser + (dof + dim) / 2 * np.log1p(distances / (dof * scale)).mean())
+
+    middle = math.log(np.median(distances) / dim)
+    best = minimize(loss, [1.5, middle], bounds=[(0, math.log(200)), (middle - 5, middle + 5)])
+    dof, scale = np.exp(best.x)
+    return Predictive(dof=dof, scale=scale), float(best.fun)
+
+
+def _fit_quantile(values: Floats, regressors: Floats) -> Floats:
+    """Return the intercept and slopes of the values' 95% quantile, with the slopes shrunk."""
+    level = min(1.0, COVERAGE * (1 + 1 / len(values)))
+
+    def loss(slopes: Floats) -> float:
+        excess = values - regressors @ slopes
+        excess -= np.quantile(excess, level)
+        pinball = np.maximum(COVERAGE * excess, (COVERAGE - 1) * excess).mean()
+        return float(pinball + 20 / len(values) * (slopes[0] ** 2 + slopes[1] ** 2 / 25))
+
+    # Beyond -2 the published size would fall as the predicted one rises.
+    slopes = minimize(loss, [0.0, 0.0], method="Powell", bounds=[(-1.5, 2), (-10, 10)]).x
+    return np.array([np.quantile(values - regressors @ slopes, level), *slopes])
+
+
+@torch.no_grad()
+def calibrate(calibration: Calibration, terms: Terms, errors: Tensor) -> tuple[Predictive, float]:
+    """Fit the calibration in place. Return the predictive, and the mean log radius reached."""
+    stride = -(-len(errors) // MAX_ROWS)
+    terms, errors = Terms._make(values[::stride] for values in terms), errors[::stride]
+    dim = errors.shape[-1]
+    calibration.coefficients.zero_()
+    calibration.size_range.copy_(terms.size.quantile(terms.size.new_tensor([0.01, 0.99])))
+
+    ratio = terms.propagated.diagonal(dim1=1, dim2=2) / terms.noise.diagonal(dim1=1, dim2=2)
+    unit = float(terms.novelty.median() / (ratio.mean(-1).median() + 1e-12))
+    losses = {}
+    for weight, share in itertools.product(EVIDENCE_WEIGHTS, PROPAGATION_SHARES):
+        weights = (weight, min(1.0, share * unit))
+        calibration.weights.copy_(torch.tensor(weights))
+        distances, log_radius = _distances(errors, calibration(terms).sum(1))
+        loss = _fit_student_t(distances, dim)[1] + dim * log_radius.mean()
+        losses.setdefault(weights, loss + WEIGHT_PENALTY * math.log(weight * share))
+    calibration.weights.copy_(torch.tensor(min(losses, key=losses.__getitem__)))
+
+    distances, _ = _distances(errors, calibration(terms).sum(1))
+    regressors = torch.cat([terms.size.clamp(*calibration.size_range), terms.tail], -1)
+    excess = np.log(distances / chdtri(dim, 1 - COVERAGE))
+    coefficients = _fit_quantile(excess, regressors.double().cpu().numpy())
+    calibration.coefficients.copy_(torch.tensor(coefficients))
+
+    distances, log_radius = _distances(errors, calibration(terms).sum(1))
+    return _fit_student_t(distances, dim)[0], float(log_radius.mean())
+
+
+def novelty_limit(novelty: Tensor) -> float:
+    """Return the novelty above which an input is unfamiliar, from its out-of-fold values.
+
+    One strange training run must not hide all strange input, so the limit is capped at one
+    virtual observation, unless data is so scarce that this is ordinary.
+    """
+    median, high = np.quantile(novelty.cpu().numpy(), [0.5, 0.99])
+    return float(min(3 * high, max(1.0, 10 * median)))

@@ -1,0 +1,114 @@
+"""From recordings to training rows, through the same input stream that the node uses."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
+from evidential_pose.errors import TrainingError
+from evidential_pose.inputs.description import InputDescription
+from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
+from evidential_pose.recordings import Recording
+
+MIN_FRAMES = 100
+
+
+class Dataset(NamedTuple):
+    """Usable frames that have a reference."""
+
+    description: InputDescription
+    rows: Floats
+    reference: Floats
+    recordings: Ints
+    """The number of each row's recording."""
+    names: dict[str, str]
+    """The recordings' names by fingerprint."""
+
+
+def build_dataset(recordings: Sequence[Recording], max_reference_gap: float) -> Dataset:
+    """Screen the frames and pair them with the reference."""
+    # A recording given twice would sit in two folds, and flatter the calibration.
+    unique = {recording.fingerprint(): recording for recording in recordings}
+    recordings = list(unique.values())
+    truths = [recording.reference_poses(max_reference_gap) for recording in recordings]
+    description = _describe(recordings, np.concatenate(truths), max_reference_gap)
+    rows = np.empty((sum(map(len, truths)), InputStream(description).row_size))
+    kept, count = [], 0
+    for recording, truth in zip(recordings, truths, strict=True):
+        stream, usable = InputStream(description), np.isfinite(truth[:, 0])
+        for index, frame in enumerate(recording.frames):
+            if stream.push(frame, rows[count]):
+                usable[index] = False
+            count += int(usable[index])
+        kept.append(truth[usable])
+    if count < MIN_FRAMES:
+        paths = ", ".join(str(recording.path) for recording in recordings)
+        raise TrainingError(
+            f"{paths}: {count} of {len(rows)} frames are usable "
+            f"and have a reference, but training needs at least {MIN_FRAMES}; record more"
+        )
+    sizes = [len(truth) for truth in kept if len(truth)]
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    return Dataset(
+        description,
+        rows[:count],
+        np.concatenate(kept),
+        owners,
+        {key: r.path.name for key, r in unique.items()},
+    )
+
+
+def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) -> InputDescription:
+    first = recordings[0]
+    frame_ids = {r.frame_id: r for r in recordings if r.frame_id}
+    if len(frame_ids) > 1:
+        found = ", ".join(f"{name!r} in {r.path}" for name, r in frame_ids.items())
+        raise TrainingError(
+            f"the poses are in different frames ({found}); train one model for each"
+        )
+    for other in recordings:
+        if _inputs_of(other) != _inputs_of(first):
+            raise TrainingError(
+                f"{first.path} has {_inputs_of(first)}, but {other.path} has {_inputs_of(other)}; "
+                "make them alike, or leave a stream out with --features none"
+            )
+    gaps = np.concatenate([np.diff(r.frames.stamps_ns) for r in recordings]) / NS_PER_SECOND
+    gaps = gaps[gaps > 0]
+    if not len(gaps):
+        raise TrainingError(f"the stamps in {first.path} never advance; stamp each frame")
+    period = float(np.median(gaps))
+    return InputDescription(
+        sources=first.sources,
+        types=first.types,
+        feature_names=first.feature_names,
+        frame_id=next(iter(frame_ids), ""),
+        period=period,
+        max_reference_gap=max_gap,
+        longest_gap=max(20 * period, float(np.quantile(gaps, 0.995))),
+        far_from_origin=not (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any(),
+        frozen_after=_frozen_after(recordings),
+    )
+
+
+def _inputs_of(recording: Recording) -> str:
+    names = recording.feature_names
+    listed = f" {', '.join(names).casefold()}" if any(names) else ""
+    return " and ".join(recording.types).replace("features", f"{len(names)} features{listed}")
+
+
+def _frozen_after(recordings: Sequence[Recording]) -> int | None:
+    """Return how many identical frames are too many, or None if the estimator often repeats."""
+    runs = []
+    for recording in recordings:
+        frames = recording.frames
+        values = frames.features if frames.poses is None else frames.poses
+        assert values is not None
+        values = values[values[:, :3].any(1)]
+        repeated = (values[1:] == values[:-1]).all(1).tolist()
+        runs += [1 + len(list(run)) for same, run in itertools.groupby(repeated) if same]
+    total = sum(len(recording.frames) for recording in recordings)
+    if sum(runs) < 0.2 * total:
+        return max(5, 2 * int(np.median(runs or [1])))
+    return None if max(runs) > 100 else 2 * max(runs)

@@ -1,0 +1,61 @@
+"""Package metadata, for pip and for colcon."""
+
+from glob import glob
+
+from setuptools import find_packages, setup
+
+PACKAGE = "evidential_pose"
+
+setup(
+    name=PACKAGE,
+    version="0.1.0",
+    description="Calibrated pose uncertainty and takeover for ROS 2",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=[PACKAGE, f"{PACKAGE}.*"]),
+    package_data={PACKAGE: ["py.typed", "evaluation/*.html"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{PACKAGE}"]),
+        (f"share/{PACKAGE}", ["package.xml"]),
+        (f"share/{PACKAGE}/launch", glob("launch/*.launch.py")),
+        (f"share/{PACKAGE}/config", glob("config/*.yaml")),
+    ],
+    install_requires=[
+        "matplotlib>=3.6",
+        "numpy>=1.26",
+        "onnx>=1.17",
+        "onnxruntime>=1.20",
+        "onnxscript>=0.2",
+        "pydantic>=2.7",
+        "PyYAML>=5.4",
+        "rosbags>=0.11",
+        "scipy>=1.11",
+        "torch>=2.6",
+        "tqdm>=4.60",
+        "transforms3d>=0.4.2",
+        "typer>=0.12",
+    ],
+    extras_require={
+        # Only where no ROS 2 is installed: these wheels would shadow a robot's own.
+        "ros": ["ros-jazzy-rclpy[fastrtps]", "ros-jazzy-common-interfaces"],
+        "test": ["hypothesis", "pytest"],
+        "dev": [
+            "colcon-core",
+            "colcon-python-setup-py",
+            "colcon-ros",
+            "edl-pytorch",
+            "import-linter",
+            "mypy",
+            "ruff",
+            "types-PyYAML",
+            "types-tqdm",
+        ],
+    },
+    entry_points={
+        "console_scripts": [
+            f"evidential-pose = {PACKAGE}.cli.main:main",
+            f"evidential_pose_node = {PACKAGE}.ros.main:main",
+        ]
+    },
+    zip_safe=False,
+)
