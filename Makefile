@@ -4,9 +4,13 @@ ifdef ROS_DISTRO
 VENV ?= .venv-$(ROS_DISTRO)
 VENV_OPTIONS := --system-site-packages
 EXTRAS := test,dev
+# The distribution's messages are compiled against its own major version of NumPy.
+NUMPY := $(shell $(PYTHON) -c 'import numpy; print(numpy.__version__[0])')
+PINS := 'numpy==$(NUMPY).*' $(shell grep -E '^(torch|ruff|mypy)==' constraints.txt)
 else
 VENV ?= .venv
 EXTRAS := test,dev,ros
+PINS := --constraint constraints.txt
 endif
 BIN := $(VENV)/bin
 
@@ -27,5 +31,5 @@ $(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	touch $(VENV)/COLCON_IGNORE
 	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m pip install $(PINS) --editable '.[$(EXTRAS)]'
 	touch $@

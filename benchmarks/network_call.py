@@ -42,7 +42,7 @@ class Ours(nn.Module):
                 values.add_(0.01 * torch.rand_like(values))
 
     def forward(self, x: Tensor) -> Tensor:
-        terms = self.network(x, x)
+        terms = self.network(x)
         return torch.cat([terms.point, self.calibration(terms).flatten(1)], -1)
 
 

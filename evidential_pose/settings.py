@@ -60,11 +60,13 @@ def _explain(kind: type[Settings], error: ValidationError) -> str:
 class Tolerance(Settings):
     """How far off a grasp may be, and how often."""
 
-    half_widths: tuple[Positive, ...] = Field((0.05,) * 3 + (0.26,) * 3, min_length=6, max_length=6)
+    half_widths: tuple[Positive, ...] = Field(
+        default=(0.05,) * 3 + (0.26,) * 3, min_length=6, max_length=6
+    )
     """Plus or minus along the grasp frame's x, y, z (m) and about them (rad); inf frees an axis."""
     grasp_pose: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
     """The grasp frame relative to the object: x, y, z, qx, qy, qz, qw."""
-    max_risk: float = Field(0.05, gt=0, lt=1)
+    max_risk: float = Field(default=0.05, gt=0, lt=1)
     """The highest accepted probability that the error leaves the tolerance."""
 
     @field_validator("grasp_pose")
@@ -85,7 +87,7 @@ class TakeoverSettings(Settings):
     """Take over when the standard deviation about any axis exceeds this (rad)."""
     input_timeout: Positive = 0.5
     """Take over when no usable input has come for this long (s)."""
-    recovery_frames: int = Field(3, ge=1)
+    recovery_frames: int = Field(default=3, ge=1)
     """Good estimates in a row that it takes to bring the flag down."""
     latch: bool = False
     """Keep a takeover up until it is acknowledged."""
@@ -94,9 +96,9 @@ class TakeoverSettings(Settings):
 class TrainingSettings(Settings):
     """The defaults need no tuning."""
 
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """The same seed, data and machine give the same model."""
-    effort: float = Field(1.0, gt=0, le=100)
+    effort: float = Field(default=1.0, gt=0, le=100)
     """Scales the number of training steps."""
     max_reference_gap: Positive = 0.25
     """The reference is not interpolated across a longer gap (s)."""

@@ -95,7 +95,6 @@ def _solve_pnp(guess: Floats, pixels: Floats, visible: Bools) -> tuple[Floats, F
         residual = ((pixels - predicted) * visible[..., None]).reshape(-1, 16, 1)
         jacobian = (jacobian * visible[..., None, None]).reshape(-1, 16, 6)
         normal = jacobian.swapaxes(1, 2) @ jacobian + 10 * np.eye(6)
-        guess = poses.moved(
-            guess, np.linalg.solve(normal, jacobian.swapaxes(1, 2) @ residual)[..., 0]
-        )
+        step = np.linalg.solve(normal, jacobian.swapaxes(1, 2) @ residual)
+        guess = poses.moved(guess, np.asarray(step[..., 0], np.float64))
     return guess, np.sqrt((residual**2).sum((1, 2)) / np.maximum(visible.sum(1), 1))

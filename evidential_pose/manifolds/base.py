@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 
 from torch import Tensor, nn
 
+TINY = 1e-10
+
 
 class Manifold(nn.Module, ABC):
     """A space of targets. All methods broadcast over leading axes.
@@ -39,6 +41,14 @@ class Manifold(nn.Module, ABC):
         """Return the (..., dim, embedded_size) step per unit change of the point's embedding."""
 
 
+def length(vector: Tensor) -> Tensor:
+    """Return the (..., 1) length, kept off zero so that gradients and quotients stay finite.
+
+    The guard is a clamp because the ONNX optimiser takes a tiny addend for zero and removes it.
+    """
+    return (vector * vector).sum(-1, keepdim=True).clamp(min=TINY**2).sqrt()
+
+
 def unit(vector: Tensor) -> Tensor:
-    """Return the vector at length one; zero stays zero, with a finite gradient."""
-    return vector / ((vector * vector).sum(-1, keepdim=True) + 1e-30).sqrt()
+    """Return the vector at length one; zero stays zero."""
+    return vector / length(vector)

@@ -9,9 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from evidential_pose.manifolds.base import Manifold, unit
-
-_TINY = 1e-20
+from evidential_pose.manifolds.base import TINY, Manifold, length, unit
 
 
 def _product_table() -> Tensor:
@@ -68,7 +66,7 @@ class SO3(Manifold):
     @staticmethod
     def exp(rotation_vector: Tensor) -> Tensor:
         """Return the quaternion of a (..., 3) rotation vector."""
-        angle = ((rotation_vector * rotation_vector).sum(-1, keepdim=True) + _TINY).sqrt()
+        angle = length(rotation_vector)
         half = angle / 2
         return torch.cat([rotation_vector * (half.sin() / angle), half.cos()], -1)
 
@@ -76,9 +74,9 @@ class SO3(Manifold):
     def log(quaternion: Tensor) -> Tensor:
         """Return the rotation vector of a quaternion of any length; w < 0 turns beyond pi."""
         vector, w = quaternion.split([3, 1], -1)
-        sine_squared = (vector * vector).sum(-1, keepdim=True) + _TINY
-        sine, length = sine_squared.sqrt(), (sine_squared + w * w).sqrt()
-        return vector * (4 * (sine / (length + w + _TINY)).atan() / sine)
+        sine = length(vector)
+        quarter_turn = (sine / ((sine * sine + w * w).sqrt() + w).clamp(min=TINY)).atan()
+        return torch.mul(vector, 4 * quarter_turn / sine)
 
     def plus(self, point: Tensor, step: Tensor) -> Tensor:
         return self.multiply(self.exp(step), point)
@@ -104,4 +102,4 @@ class SO3(Manifold):
         return unit(k.gather(-2, largest.expand(*largest.shape[:-1], 4)).squeeze(-2))
 
     def tangent_map(self, point: Tensor) -> Tensor:
-        return (self.embed(point) @ self.spin.to(point.dtype)).unflatten(-1, (3, 9))
+        return torch.unflatten(self.embed(point) @ self.spin.to(point.dtype), -1, (3, 9))

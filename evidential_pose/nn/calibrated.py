@@ -31,5 +31,5 @@ class Calibration(nn.Module):
         offset, per_size, per_tail = self.coefficients
         scale = (offset + per_size * size + per_tail * terms.tail).exp().double()
         epistemic = self.weights[0] * terms.evidential + self.weights[1] * terms.propagated
-        both = torch.stack([terms.noise, epistemic], 1) * scale[..., None, None]
+        both: Tensor = torch.stack([terms.noise, epistemic], 1) * scale[..., None, None]
         return (both + both.mT) * self.padding

@@ -1,5 +1,7 @@
 """Describe a window of poses: how noisy it is, and where robust filters would put the pose."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,7 @@ from evidential_pose.nn.error_frame import ErrorFrame
 MEDIANS = (3, 7, 15, WINDOW)
 SPANS = (1, 2, 4, 8, 16, 32, WINDOW - 1)
 """Numbers of recent steps over which jumps and gaps are averaged."""
+JITTER_SPAN = 8
 CANDIDATES = len(MEDIANS) + 3
 """The pose itself, the medians, and two medians carried forward to cancel their lag."""
 
@@ -22,6 +25,18 @@ GROUPS = {
     "position": 3,
 }
 """The encoder's outputs in order, with their sizes."""
+
+
+class Context(NamedTuple):
+    """What a correction needs besides the network's inputs."""
+
+    pose: Tensor
+    frame: Tensor
+    """(n, 6, 6) error frame of the pose."""
+    offsets: Tensor
+    """(n, 6, CANDIDATES) steps from the pose to each candidate, in that frame."""
+    jitter: Tensor
+    """(n, 6) typical squared step of late, in that frame."""
 
 
 def _candidate_table() -> Tensor:
@@ -57,11 +72,8 @@ class HistoryEncoder(nn.Module):
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def forward(self, history: Tensor) -> tuple[Tensor, Tensor]:
-        """Return features and context for (n, HISTORY_SIZE) float64 rows.
-
-        The context is the pose, its error frame, and the (6, CANDIDATES) offsets in that frame.
-        """
+    def forward(self, history: Tensor) -> tuple[Tensor, Context]:
+        """Return features and context for (n, HISTORY_SIZE) float64 rows."""
         count, window = history.split([1, WINDOW * COLUMNS], -1)
         gaps, positions, quaternions = window.reshape(-1, WINDOW, COLUMNS).split([1, 3, 4], -1)
         shifts = (positions - positions[:, :1]).float()
@@ -81,17 +93,18 @@ class HistoryEncoder(nn.Module):
         squares = (offsets / units).square()
         steps = (local[:, :6, :-1] - local[:, :6, 1:]) / units[:, None]
         rotation = self.so3.embed(quaternion).reshape(-1, 3, 3)
+        jumps = (steps * steps + 1).log() @ self.averages
         features = [
             count.float().log(),
             (gaps[:, :-1, 0].float() / self.period + 1).log() @ self.averages,
             (torch.cat([squares, squares @ self.halves], -1) + 1).log().flatten(1),
-            (self.halves.T @ (steps * steps + 1).log() @ self.averages).flatten(1),
+            (self.halves.T @ jumps).flatten(1),
             ((position * position).sum(-1, keepdim=True) + 0.01).log(),
             (unit(position)[:, None] @ rotation).flatten(1),
             position,
         ]
-        context = [pose, frame.flatten(1), (offsets.mT @ self.candidates).flatten(1)]
-        return torch.cat(features, -1), torch.cat(context, -1)
+        jitter = jumps[..., SPANS.index(JITTER_SPAN)].exp() * (units * units)
+        return torch.cat(features, -1), Context(pose, frame, offsets.mT @ self.candidates, jitter)
 
 
 def _median(values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Two ways from the last layer to a point: regress it, or correct the estimator's pose."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -28,7 +29,12 @@ class Mean(nn.Module, ABC):
 
     @abstractmethod
     def forward(
-        self, hidden: Tensor, basis: Tensor | None, context: Tensor, *, jacobian: bool = False
+        self,
+        hidden: Tensor,
+        basis: Tensor | None,
+        context: Sequence[Tensor],
+        *,
+        jacobian: bool = False,
     ) -> Located:
         """Locate the target from the last hidden layer and, once it exists, the evidence basis."""
 
@@ -57,7 +63,12 @@ class Regression(Mean):
         return ((embedded - self.centre) / self.spread).float()
 
     def forward(
-        self, hidden: Tensor, basis: Tensor | None, context: Tensor, *, jacobian: bool = False
+        self,
+        hidden: Tensor,
+        basis: Tensor | None,
+        context: Sequence[Tensor],
+        *,
+        jacobian: bool = False,
     ) -> Located:
         output = self.layer(hidden)
         if basis is not None:
@@ -74,6 +85,7 @@ class Correction(Mean):
 
     The bias is linear in the features. Regressed from the hidden layer, it memorises recordings.
 
+    Its context is the history's `Context`, then the scaled features.
     The point is relative: a shift and a turn to apply to the input pose along the parent's axes.
     """
 
@@ -84,8 +96,9 @@ class Correction(Mean):
         super().__init__()
         self.manifold, self.so3, self.frame = SE3(), SO3(), frame
         self.layer = nn.Linear(width, 6 * CANDIDATES)
-        self.linear = nn.Linear(features + 1, 6, bias=False)
-        for parameter in (*self.layer.parameters(), self.linear.weight):
+        self.linear = nn.Parameter(torch.zeros(features, 6))
+        self.offset = nn.Parameter(torch.zeros(6))
+        for parameter in self.layer.parameters():
             nn.init.zeros_(parameter)
         self.register_buffer("bias_unit", torch.zeros(6))
         self.register_buffer("closed", torch.zeros(CANDIDATES))
@@ -96,20 +109,21 @@ class Correction(Mean):
         self.closed[0] = 0
         self.bias_unit.copy_(bias_unit)
 
-    def unpack(self, context: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return the input pose, its error frame, the candidates' offsets and the features."""
-        sizes = [7, 36, 6 * CANDIDATES, self.linear.in_features]
-        pose, frame, offsets, features = context.split(sizes, -1)
-        return pose, frame.reshape(-1, 6, 6), offsets.reshape(-1, 6, CANDIDATES), features
-
     def forward(
-        self, hidden: Tensor, basis: Tensor | None, context: Tensor, *, jacobian: bool = False
+        self,
+        hidden: Tensor,
+        basis: Tensor | None,
+        context: Sequence[Tensor],
+        *,
+        jacobian: bool = False,
     ) -> Located:
-        pose, frame, offsets, features = self.unpack(context)
+        pose, frame, offsets, _, features = context
         gates = (self.layer(hidden).reshape(-1, 6, CANDIDATES) + self.closed).softmax(-1)
-        bias = (self.linear(features) * self.bias_unit)[..., None]
+        bias = features @ self.linear + self.offset if len(self.linear) else self.offset
         mixed = (gates * offsets).sum(-1, keepdim=True)
-        shift, turn = (frame @ (mixed + bias)).reshape(-1, 6).split([3, 3], -1)
+        shift, turn = (
+            (frame @ (mixed + (bias * self.bias_unit)[..., None])).reshape(-1, 6).split([3, 3], -1)
+        )
         turn = self.so3.exp(turn)
         position, quaternion = pose.split([3, 4], -1)
         corrected = torch.cat([position + shift, self.so3.multiply(turn, quaternion)], -1)

@@ -48,14 +48,14 @@ class EvidentialNetwork(nn.Module):
         error = self.mean.manifold.minus(target, located.point).float()
         return error if located.frame is None else (error[..., None] * located.frame).sum(-2)
 
-    def loss(self, x: Tensor, context: Tensor, target: Tensor) -> Tensor:
+    def loss(self, x: Tensor, target: Tensor, *context: Tensor) -> Tensor:
         """Return the (n,) loss that trains mean and scale together."""
         x = x * self.used
         hidden = self.backbone(x)
         error = self.error(self.mean(hidden, None, context), target)
         return self.scale.loss(torch.cat([x, hidden], -1), error)
 
-    def forward(self, x: Tensor, context: Tensor) -> Terms:
+    def forward(self, x: Tensor, *context: Tensor) -> Terms:
         confined = self.evidence.confine(x)
         seen = confined * self.used
         hidden, variance = propagate(self.backbone, seen)

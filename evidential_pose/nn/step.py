@@ -13,6 +13,7 @@ from evidential_pose.model_file import Architecture, Model
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.error_frame import ErrorFrame
 from evidential_pose.nn.history_encoder import GROUPS, HistoryEncoder
+from evidential_pose.nn.jitter_guard import JitterGuard
 from evidential_pose.nn.means import Correction, Mean, Regression
 from evidential_pose.nn.network import EvidentialNetwork, Terms
 from evidential_pose.nn.scaling import Scaling
@@ -35,6 +36,7 @@ class PoseStep(nn.Module):
             len(self.input_groups), shape.width, shape.depth, shape.dropout, self._mean
         )
         self.calibration = Calibration(6)
+        self.guard = JitterGuard()
 
     @classmethod
     def from_model(cls, model: Model) -> "PoseStep":
@@ -49,24 +51,24 @@ class PoseStep(nn.Module):
             return Correction(self.frame, shape.width, shape.features)
         return Regression(SE3(), shape.width, basis_size)
 
-    def describe(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the unscaled float64 inputs of the rows, and the history's context."""
+    def describe(self, rows: Tensor) -> tuple[Tensor, ...]:
+        """Return the unscaled float64 inputs of the rows, then the history's context."""
         if not self.architecture.takes_pose:
-            return rows, rows[:, :0].float()
+            return (rows,)
         described, context = self.history(rows[:, :HISTORY_SIZE])
         if not self.architecture.features:
-            return described.double(), context
-        return torch.cat([described.double(), rows[:, HISTORY_SIZE:]], -1), context
+            return described.double(), *context
+        return torch.cat([described.double(), rows[:, HISTORY_SIZE:]], -1), *context
 
-    def encode(self, described: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the network's inputs and its context."""
+    def encode(self, described: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
+        """Return the network's inputs, then its context."""
         x = self.scaling(described)
         if not self.architecture.takes_pose:
-            return x, context
-        features, one = x[:, sum(GROUPS.values()) :], x[:, :1] * 0 + 1
-        if not self.architecture.features:
-            return x, torch.cat([context, one], -1)
-        return torch.cat([x, features.abs()], -1), torch.cat([context, features, one], -1)
+            return (x,)
+        features = x[:, sum(GROUPS.values()) :]
+        if self.architecture.features:
+            x = torch.cat([x, features.abs()], -1)
+        return x, *context, features
 
     def target(self, rows: Tensor, reference: Tensor) -> Tensor:
         """Return what the network should predict for the rows, given the true poses."""
@@ -76,18 +78,20 @@ class PoseStep(nn.Module):
         turn = self.so3.divide(reference[:, 3:], quaternion)
         return torch.cat([reference[:, :3] - position, turn], -1).float()
 
-    def finish(self, rows: Tensor, terms: Terms) -> Tensor:
+    def finish(self, rows: Tensor, terms: Terms, *context: Tensor) -> Tensor:
         """Calibrate the network's terms and lay out the results."""
         position, quaternion = terms.point.double().split([3, 4], -1)
-        correction = torch.cat([position, self.so3.log(quaternion.float()).double()], -1)
+        aleatoric, epistemic = self.calibration(terms).unbind(1)
         if self.architecture.takes_pose:
+            correction = torch.cat([position, self.so3.log(terms.point[:, 3:]).double()], -1)
+            _, frame, _, jitter, _ = context
+            epistemic = epistemic + self.guard(aleatoric + epistemic, frame, jitter)
             start, orientation = _input_pose(rows)
             position, quaternion = start + position, self.so3.multiply(quaternion, orientation)
         else:
-            correction = correction * 0
+            correction = torch.zeros_like(aleatoric[:, 0])
         quaternion = unit(quaternion)
-        both = self.calibration(terms)
-        total = both.sum(1)
+        total = aleatoric + epistemic
         rotation = self.so3.embed(quaternion)
         blocks = self.frame.blocks.double()
         body = (rotation @ (blocks[:9] + blocks[9:])).reshape(-1, 6, 6)
@@ -95,7 +99,8 @@ class PoseStep(nn.Module):
             position,
             quaternion,
             total.flatten(1),
-            both.flatten(1),
+            aleatoric.flatten(1),
+            epistemic.flatten(1),
             (body.mT @ total @ body).flatten(1),
             (correction[:, None] @ body).flatten(1),
             terms.novelty,
@@ -103,7 +108,8 @@ class PoseStep(nn.Module):
         return torch.cat(parts, -1)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.finish(rows, self.network(*self.encode(*self.describe(rows))))
+        x, *context = self.encode(*self.describe(rows))
+        return self.finish(rows, self.network(x, *context), *context)
 
 
 def _input_pose(rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from evidential_pose.inputs.description import InputDescription, Sources
 from evidential_pose.messages.decoders import Part
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.recordings.bag import Bag, is_bag
-from evidential_pose.recordings.recording import Recording
+from evidential_pose.recordings.recording import Recording, feature_keys
 from evidential_pose.recordings.text import TextFolder
 from evidential_pose.recordings.track import Track
 
@@ -120,7 +120,7 @@ def _features(
         )
     if like is None:
         return names, track.values
-    found, wanted = ([name.casefold() for name in group] for group in (names, like.feature_names))
+    found, wanted = (feature_keys(group) for group in (names, like.feature_names))
     if found != wanted and all(found) and all(wanted):
         if missing := [name for name in wanted if found.count(name) != 1]:
             raise RecordingError(

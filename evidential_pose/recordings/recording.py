@@ -15,6 +15,11 @@ from evidential_pose.recordings.interpolation import interpolate
 from evidential_pose.recordings.track import Track
 
 
+def feature_keys(names: tuple[str, ...]) -> list[str]:
+    """Return the names as they are compared: case, spaces and underscores do not count."""
+    return [name.casefold().replace(" ", "").replace("_", "") for name in names]
+
+
 @dataclass(frozen=True)
 class Recording:
     """The estimator's frames, and the truth if it was recorded."""

@@ -10,7 +10,7 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.inputs.description import FLOAT64_ARRAY, POSE_STAMPED
 from evidential_pose.inputs.stream import LOOP_NS
-from evidential_pose.recordings.table import Table, read_table
+from evidential_pose.recordings.table import Table, plain_name
 from evidential_pose.recordings.track import Track
 
 DEFAULT_FILES = {"pose": "estimate.tum", "features": "features.csv", "reference": "reference.tum"}
@@ -46,22 +46,29 @@ class TextFolder:
 
     def _track(self, role: str, name: str) -> Track:
         path = self.path / name if (self.path / name).is_file() else self._files[name.lower()]
-        table = read_table(path)
-        stamps = _stamps(path, table.first)
+        table = Table(path)
+        header = next((h for h in table.headers if _find(h, TIME_NAMES) is not None), [])
+        time_column = _find(header, TIME_NAMES) or 0
+        stamps = _stamps(path, table.numbers([time_column], times=True)[:, 0])
         # Each pass of a looping log arrives after the one before it.
-        drops = np.diff(stamps, prepend=stamps[0]) < -LOOP_NS
-        passes = np.cumsum(drops) if drops.sum() < 1000 else 0
+        passes = np.cumsum(np.diff(stamps, prepend=stamps[0]) < -LOOP_NS).clip(max=1000)
         arrivals = np.maximum.accumulate(stamps + passes * 10**15)
         if role != "features":
-            return Track(name, POSE_STAMPED, arrivals, stamps, _poses(path, table))
-        if not table.header or _bare(table.header[0]) not in TIME_NAMES:
-            raise RecordingError(f"{path} needs a header row whose first column is `t`, in seconds")
-        return Track(name, FLOAT64_ARRAY, arrivals, stamps, table.rest, tuple(table.header[1:]))
+            return Track(name, POSE_STAMPED, arrivals, stamps, _poses(table, header))
+        if not header:
+            raise RecordingError(f"{path} needs a header row with a column `t`, in seconds")
+        columns = [index for index in range(len(header)) if index != time_column]
+        for index in list(filter(table.is_text, columns)):
+            self.notes.append(
+                f"the column {header[index]!r} of {name} has no numbers and is left out"
+            )
+            columns.remove(index)
+        names = tuple(header[index] for index in columns)
+        return Track(name, FLOAT64_ARRAY, arrivals, stamps, table.numbers(columns), names)
 
 
-def _bare(name: str) -> str:
-    """Return a column's name without case or unit."""
-    return name.lower().replace("(", " ").replace("[", " ").strip().partition(" ")[0]
+def _find(header: list[str], names: tuple[str, ...]) -> int | None:
+    return next((index for index, name in enumerate(header) if plain_name(name) in names), None)
 
 
 def _stamps(path: Path, seconds: NDArray[np.longdouble]) -> Ints:
@@ -72,13 +79,12 @@ def _stamps(path: Path, seconds: NDArray[np.longdouble]) -> Ints:
     return np.asarray(np.rint(seconds * NS_PER_SECOND), np.int64)
 
 
-def _poses(path: Path, table: Table) -> Floats:
-    names = [_bare(name).replace("_", "") for name in table.header[1:]]
-    names = [name[1] if name in ("tx", "ty", "tz", "px", "py", "pz") else name for name in names]
-    if set(POSE_NAMES) <= set(names):
-        return table.rest[:, [names.index(name) for name in POSE_NAMES]]
-    if table.rest.shape[1] != 7:
+def _poses(table: Table, header: list[str]) -> Floats:
+    named = [_find(header, (name, f"t{name}", f"p{name}")) for name in POSE_NAMES]
+    if None not in named:
+        return table.numbers([index for index in named if index is not None])
+    if table.width != 8 or _find(header, TIME_NAMES):
         raise RecordingError(
-            f"{path} has {table.rest.shape[1] + 1} columns; a TUM file has 8: t x y z qx qy qz qw"
+            f"{table.path} has {table.width} columns; a TUM file has these 8: t x y z qx qy qz qw"
         )
-    return table.rest
+    return table.numbers(range(1, 8))

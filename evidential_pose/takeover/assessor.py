@@ -39,19 +39,16 @@ class Assessor:
 
     def assess(self, results: Floats) -> list[Verdict]:
         """Return a verdict for each of an engine's result rows."""
-        covariances = results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6)
-        try:
-            if not math.isfinite(results.sum()):
-                raise np.linalg.LinAlgError
-            factors = self._box @ np.linalg.cholesky(covariances)
-        except np.linalg.LinAlgError:
-            if len(results) == 1:
-                return [Verdict(1.0, UNUSABLE)]
-            return [self.assess(row[None])[0] for row in results]
-        return list(self._verdicts(results, covariances, factors))
+        if math.isfinite(results.sum()):
+            return list(self._verdicts(results))
+        if len(results) == 1:
+            return [Verdict(1.0, UNUSABLE)]
+        return [self.assess(row[None])[0] for row in results]
 
-    def _verdicts(self, results: Floats, covariances: Floats, factors: Floats) -> Iterator[Verdict]:
-        risks = box_risk(factors, self._predictive).tolist()
+    def _verdicts(self, results: Floats) -> Iterator[Verdict]:
+        covariances = results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6)
+        in_box = self._box @ covariances @ self._box.T
+        risks = box_risk(in_box, self._predictive).tolist()
         jumps = np.abs(results[:, layout.BODY_CORRECTION] @ self._box.T).max(1).tolist()
         novelties = results[:, layout.NOVELTY].tolist()
         std_causes = self._std_causes(covariances)
@@ -70,7 +67,7 @@ class Assessor:
                     f"{self.threshold.supported:.2g}, not {self._max_risk:g}"
                 )
             elif risk > limit and not cause:
-                worst = worst or (factors * factors).sum(2).argmax(1).tolist()
+                worst = worst or in_box.diagonal(0, 1, 2).argmax(1).tolist()
                 axis = AXIS_NAMES[worst[index]]
                 cause = f"noisy: risk {risk:.3g} is above {limit:.3g}, most on {axis}"
             yield Verdict(risk, cause)

@@ -1,7 +1,5 @@
 """The probability that an error, seen at the grasp frame, leaves the tolerance box."""
 
-import itertools
-
 import numpy as np
 from transforms3d.quaternions import quat2mat
 
@@ -12,17 +10,22 @@ from evidential_pose.settings import Tolerance
 AXIS_NAMES = ("x", "y", "z", "rx", "ry", "rz")
 
 
-def _directions(copies: int = 4) -> Floats:
-    """Return (6, m) unit vectors: turned copies of the roots of E6, a spherical 5-design."""
-    eye = np.eye(6)
-    pairs = [eye[i] + s * eye[j] for i, j in itertools.combinations(range(5), 2) for s in (1, -1)]
-    signs = [s for s in itertools.product((0.5, -0.5), repeat=5) if np.prod(s) > 0]
-    roots = np.array(pairs + [[*s, np.sqrt(0.75)] for s in signs]).T / np.sqrt(2)
-    turns = np.linalg.qr(np.sin(np.arange(1, 36 * copies + 1) ** 2).reshape(copies, 6, 6))[0]
-    return np.concatenate(list(turns @ roots), axis=1)
+def _directions(count: int = 127, generator: int = 34) -> Floats:
+    """Return (6, count) unit vectors: a Korobov lattice laid evenly over half of the sphere."""
+    directions = np.ones((6, count))
+    for axis, span in enumerate(np.pi * np.array([0.5, 1, 1, 1, 2])):
+        shares = (np.arange(count) * generator**axis % count + 0.5) / count
+        grid = np.linspace(0, span, 2049)
+        density = np.sin(grid) ** (4 - axis)
+        area = np.r_[0, np.cumsum(density[1:] + density[:-1])]
+        angles = np.interp(shares, area / area[-1], grid)
+        directions[axis] *= np.cos(angles)
+        directions[axis + 1 :] *= np.sin(angles)
+    return directions
 
 
 DIRECTIONS = _directions()
+_PADDING = 1e-9 * np.eye(6)
 
 
 def box_matrix(tolerance: Tolerance) -> Floats:
@@ -34,12 +37,15 @@ def box_matrix(tolerance: Tolerance) -> Floats:
     return np.asarray(matrix / np.array(tolerance.half_widths)[:, None], np.float64)
 
 
-def box_risk(factors: Floats, predictive: Predictive) -> Floats:
-    """Return the (n,) risk for (n, 6, 6) covariance factors, already mapped by `box_matrix`.
+def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
+    """Return the (n,) risk for (n, 6, 6) covariances in half-widths, as `box_matrix` maps.
 
     Along each direction the Student-t's mass beyond the wall of the box has a closed form, so
-    only the directions are summed, and a few suffice.
+    only directions are summed. The widest axis goes first, where the lattice is finest.
     """
+    order = np.argsort(-covariances.diagonal(0, 1, 2))
+    ordered = covariances[np.arange(len(order))[:, None, None], order[..., None], order[:, None]]
+    factors = np.linalg.cholesky(ordered + _PADDING * (ordered + 1))
     reach = np.abs(factors @ DIRECTIONS).max(-2)
     ratio = reach * reach * (predictive.dof * predictive.scale)
     inside = 1 / (1 + ratio)

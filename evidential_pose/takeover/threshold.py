@@ -24,7 +24,7 @@ def risk_threshold(
     holdout: Holdout, predictive: Predictive, box: Floats, max_risk: float
 ) -> Threshold:
     """Return the highest cut, up to `max_risk`, whose bound on the miss rate is within it."""
-    risk = box_risk(box @ np.linalg.cholesky(holdout.covariances), predictive)
+    risk = box_risk(box @ holdout.covariances @ box.T, predictive)
     missed = np.abs(holdout.errors @ box.T).max(1) > 1
     cuts = np.r_[np.quantile(risk, np.linspace(0, 1, CUTS + 1)[1:]), max_risk]
     accepted = (risk <= cuts[:, None]).astype(np.float64)

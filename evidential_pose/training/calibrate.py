@@ -71,7 +71,7 @@ def calibrate(calibration: Calibration, terms: Terms, errors: Tensor) -> tuple[P
 
     ratio = terms.propagated.diagonal(dim1=1, dim2=2) / terms.noise.diagonal(dim1=1, dim2=2)
     unit = float(terms.novelty.median() / (ratio.mean(-1).median() + 1e-12))
-    losses = {}
+    losses: dict[tuple[float, float], float] = {}
     for weight, share in itertools.product(EVIDENCE_WEIGHTS, PROPAGATION_SHARES):
         weights = (weight, min(1.0, share * unit))
         calibration.weights.copy_(torch.tensor(weights))

@@ -80,7 +80,7 @@ def fit_correction(
     """Train on each choice of inputs, and return the one with the lowest out-of-fold loss."""
     # A change of rate is no reason to call a person, and magnitudes repeat the features.
     step.network.evidence.watch(1 - _mask(step, ["timing", "magnitudes"]))
-    _, frame, offsets, _ = _correction(step.network).unpack(problem.context)
+    _, frame, offsets, *_ = problem.context
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
     start = [copy.deepcopy(step.network) for _ in range(problem.members)]
     for member, rows in training_rows(start, problem.folds):
@@ -93,7 +93,7 @@ def fit_correction(
 
     masks = {name: _mask(step, groups) for name, groups in INPUT_CHOICES.items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}
-    data = shared(len(start), problem.x, problem.context, problem.target)
+    data = shared(len(start), problem.x, problem.target, *problem.context)
     fits = []
     for name, mask in masks.items():
         members = copy.deepcopy(start)

@@ -11,6 +11,7 @@ from evidential_pose.errors import TrainingError
 from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
 from evidential_pose.recordings import Recording
+from evidential_pose.recordings.recording import feature_keys
 
 MIN_FRAMES = 100
 
@@ -94,7 +95,7 @@ def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) ->
 
 def _inputs_of(recording: Recording) -> str:
     names = recording.feature_names
-    listed = f" {', '.join(names).casefold()}" if any(names) else ""
+    listed = f" {', '.join(feature_keys(names))}" if any(names) else ""
     return " and ".join(recording.types).replace("features", f"{len(names)} features{listed}")
 
 

@@ -9,12 +9,12 @@ MIN_GROUPS = 8
 
 
 def split_into_blocks(recordings: Ints) -> Ints:
-    """Return a group per row: its recording, or a long block of it where recordings are few."""
+    """Return a group per row: its recording, or a long block of it where one would fill a fold."""
     counts = np.unique(recordings, return_counts=True)[1]
     block = -(-len(recordings) // MIN_GROUPS)
     groups: list[Ints] = []
     for count in counts:
-        pieces = max(1, round(count / block)) if len(counts) < FOLDS else 1
+        pieces = max(1, round(count / block)) if len(counts) < FOLDS or count > 3 * block else 1
         first = groups[-1][-1] + 1 if groups else 0
         groups.append(first + np.arange(count) * pieces // count)
     return np.concatenate(groups)

@@ -15,9 +15,9 @@ class Problem(NamedTuple):
     """Rows to fit."""
 
     x: Tensor
-    context: Tensor
     target: Tensor
     folds: Tensor
+    context: tuple[Tensor, ...] = ()
 
     @property
     def members(self) -> int:
@@ -26,7 +26,8 @@ class Problem(NamedTuple):
 
     def select(self, rows: Tensor) -> "Problem":
         """Return the marked rows."""
-        return Problem._make(values[rows] for values in self)
+        context = tuple(values[rows] for values in self.context)
+        return Problem(self.x[rows], self.target[rows], self.folds[rows], context)
 
 
 def shared(count: int, *tensors: Tensor) -> list[Tensor]:
@@ -56,7 +57,7 @@ def out_of_fold(members: Sequence[EvidentialNetwork], problem: Problem) -> Terms
     """Predict each row with the member that has not seen it."""
     order = problem.folds.argsort(stable=True)
     parts = [
-        member(problem.x[rows], problem.context[rows])
+        member(problem.x[rows], *(values[rows] for values in problem.context))
         for k, member in enumerate(members[:-1])
         for rows in (problem.folds == k).nonzero()[:, 0].split(8192)
     ]

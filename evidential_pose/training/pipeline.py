@@ -83,8 +83,11 @@ def _train(
     _, fitted, terms, errors = min(outcomes, key=lambda outcome: outcome[0])
     predictive, _ = calibrate(step.calibration, terms, errors)
     step.network = fitted.members[-1]
+    if takes_pose:
+        _, frame, _, jitter, _ = problem.context
+        step.guard.fit(step.calibration(terms).sum(1), frame, jitter)
 
-    results = step.finish(rows, terms)
+    results = step.finish(rows, terms, *problem.context)
     axes_of_body = step.so3.embed(results[:, 3:7]).reshape(-1, 3, 3)
     kept = np.linspace(0, len(rows) - 1, min(len(rows), HOLDOUT_ROWS)).astype(np.int64)
     holdout = Holdout(
@@ -127,7 +130,8 @@ def _with_restarts(
 def _encode(step: PoseStep, blocks: Sequence[Tensor], reference: Tensor, folds: Tensor) -> Problem:
     """Fit the input scaling and return the rows as the network sees them."""
     parts = [step.describe(chunk) for block in blocks for chunk in block.split(CHUNK)]
-    described, context = (torch.cat(values) for values in zip(*parts, strict=True))
+    described, *context = (torch.cat(values) for values in zip(*parts, strict=True))
     step.scaling.fit(described)
     target = step.target(torch.cat([block[:, :9] for block in blocks]), reference)
-    return Problem(*step.encode(described, context), target, folds)
+    x, *context = step.encode(described, *context)
+    return Problem(x, target, folds, tuple(context))

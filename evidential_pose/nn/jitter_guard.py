@@ -1,0 +1,36 @@
+"""Keep the covariance in proportion to the jitter that is in plain sight.
+
+A network that only ever saw translation and rotation grow noisy together may read both from one
+of them, and stay confident while a tag's tilt flips from frame to frame.
+"""
+
+import torch
+from torch import Tensor, nn
+
+MARGIN = 2.0
+
+
+class JitterGuard(nn.Module):
+    """Adds an axis's jitter where it exceeds the predicted variance by more than it ever did."""
+
+    limit: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("limit", torch.ones(6, dtype=torch.float64))
+
+    @staticmethod
+    def _ratio(covariance: Tensor, frame: Tensor, jitter: Tensor) -> Tensor:
+        return jitter / (frame * (covariance @ frame)).sum(-2)
+
+    def fit(self, covariance: Tensor, frame: Tensor, jitter: Tensor) -> None:
+        """Take the limit from out-of-fold covariances."""
+        ratios = self._ratio(covariance, frame.double(), jitter.double()).sort(0).values
+        self.limit.copy_(MARGIN * ratios[int(0.999 * (len(ratios) - 1))])
+
+    def forward(self, covariance: Tensor, frame: Tensor, jitter: Tensor) -> Tensor:
+        """Return the (n, 6, 6) covariance to add, for (n, 6) squared steps along the frame."""
+        frame, jitter = frame.double(), jitter.double()
+        share = (self._ratio(covariance, frame, jitter) / self.limit - 1).clamp(0, 1)
+        half: Tensor = (frame * (jitter * share / 2)[:, None]) @ frame.mT
+        return half + half.mT

@@ -1,0 +1,69 @@
+import importlib.util
+import os
+
+import pytest
+from hypothesis import settings
+from support import QUICK, keypoint_run, noisy_run, write_folder
+
+import evidential_pose as ep
+from evidential_pose.engines import resolve_device
+from evidential_pose.ros import ros_is_available
+from evidential_pose.ros.isolation import isolate
+from evidential_pose.simulation import simulate
+
+isolate(os.environ)
+settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and resolve_device("auto") != "cuda":
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("ros") and not ros_is_available():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("rclpy is missing")
+    if item.get_closest_marker("launch") and not importlib.util.find_spec("launch_ros"):
+        pytest.skip("launch_ros is absent")
+
+
+def _trained(folder, recordings, settings=QUICK):
+    path = folder / "test.model"
+    ep.train(recordings, settings, device="cpu", progress=False).save(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def pose_model_path(tmp_path_factory):
+    """Trained on poses alone, from text files."""
+    folder = tmp_path_factory.mktemp("pose")
+    return _trained(folder, [write_folder(folder / f"run{k}", *noisy_run(k)) for k in range(6)])
+
+
+@pytest.fixture(scope="session")
+def tracker_model_path(tmp_path_factory):
+    """Trained on poses and features, from bags."""
+    folder = tmp_path_factory.mktemp("tracker")
+    for seed in range(6):
+        simulate(seed).save(folder / f"run{seed}.mcap")
+    return _trained(folder, sorted(folder.glob("*.mcap")))
+
+
+@pytest.fixture(scope="session")
+def keypoint_model_path(tmp_path_factory):
+    """Trained on features alone."""
+    folder = tmp_path_factory.mktemp("keypoints")
+    return _trained(folder, [write_folder(folder / f"run{k}", *keypoint_run(k)) for k in range(4)])
+
+
+@pytest.fixture(scope="session")
+def pose_model(pose_model_path):
+    return ep.load_model(pose_model_path)
+
+
+@pytest.fixture(scope="session")
+def tracker_model(tracker_model_path):
+    return ep.load_model(tracker_model_path)
+
+
+@pytest.fixture(scope="session")
+def keypoint_model(keypoint_model_path):
+    return ep.load_model(keypoint_model_path)

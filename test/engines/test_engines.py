@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import (
+    QUICK,
+    assert_same_matrices,
+    coverage,
+    frames_of,
+    keypoint_run,
+    noisy_run,
+    write_folder,
+)
+
+import evidential_pose as ep
+from evidential_pose.engines import layout, open_engine, resolve_device
+from evidential_pose.engines.torch_engine import TorchEngine
+from evidential_pose.errors import DeviceError
+from evidential_pose.inputs.stream import InputStream
+from evidential_pose.nn.step import PoseStep
+from evidential_pose.simulation import simulate
+
+FRAMES = {
+    "pose_model": lambda: frames_of(noisy_run(9, 200)[2]),
+    "tracker_model": lambda: frames_of(*simulate(9, 8)[2:4]),
+    "keypoint_model": lambda: frames_of(*keypoint_run(9, 200)[2:]),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", FRAMES)
+def test_the_torch_engine_equals_onnx_runtime(request, name, device):
+    model = request.getfixturevalue(name)
+    stream = InputStream(model.manifest.inputs)
+    row = np.empty(stream.row_size)
+    rows = np.array([row.copy() for frame in FRAMES[name]() if not stream.push(frame, row)])
+    expected = open_engine(model, "cpu")(rows)
+    engine = TorchEngine(PoseStep.from_model(model), device)
+    for found in (engine(rows), np.concatenate([engine(row[None]) for row in rows])):
+        np.testing.assert_allclose(found[:, layout.POSE], expected[:, layout.POSE], atol=2e-5)
+        np.testing.assert_allclose(found[:, layout.NOVELTY], expected[:, layout.NOVELTY], rtol=2e-3)
+        assert_same_matrices(
+            *(r[:, layout.COVARIANCES].reshape(-1, 6, 6) for r in (found, expected))
+        )
+
+
+def test_the_cpu_path_never_imports_torch(pose_model_path, tmp_path):
+    folder = write_folder(tmp_path / "run", *noisy_run(0, 10))
+    script = (
+        "import sys, evidential_pose as ep\n"
+        "ep.predict(ep.load_model(sys.argv[1]), sys.argv[2], device='cpu')\n"
+        "assert 'onnxruntime' in sys.modules and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script, pose_model_path, folder], check=True)
+
+
+def test_devices_are_resolved_or_refused():
+    with pytest.raises(DeviceError, match="auto, cpu or cuda"):
+        resolve_device("tpu")
+    script = "from evidential_pose.engines import resolve_device as r; print(r('auto')); r('cuda')"
+    done = subprocess.run(
+        ["env", "CUDA_VISIBLE_DEVICES=", sys.executable, "-c", script],
+        capture_output=True,
+        text=True,
+    )
+    assert done.stdout == "cpu\n"
+    assert "no NVIDIA GPU was found; choose auto or cpu" in done.stderr
+
+
+@pytest.mark.gpu
+def test_auto_takes_the_gpu(pose_model):
+    assert ep.Predictor(pose_model).engine.device == "cuda"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [noisy_run, keypoint_run])
+def test_a_model_trained_on_the_gpu_is_calibrated_on_the_cpu(tmp_path, make):
+    runs = [write_folder(tmp_path / str(k), *make(k)) for k in range(6)]
+    model = ep.train(runs, QUICK, device="cuda", progress=False)
+    _, truth, *inputs = make(20, 2000)
+    assert (
+        0.92 <= coverage(truth, ep.Predictor(model, device="cpu").run(frames_of(*inputs))) <= 0.98
+    )

@@ -1,0 +1,167 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import assert_same_matrices, keypoint_run, noisy_run, write_folder
+
+import evidential_pose as ep
+from evidential_pose.simulation import simulate
+
+pytestmark = pytest.mark.ros
+
+
+def calm_messages(live, count=40, **options):
+    stamps, _, estimate = noisy_run(40, count, bursts=False)
+    return [live.pose_message(*pair, **options) for pair in zip(stamps, estimate, strict=True)]
+
+
+def bring_down(probe, publisher, messages):
+    for message in messages:
+        probe.send(publisher, message)
+    probe.wait(lambda: not probe.takeover)
+
+
+def assert_published(probe, expected):
+    """The node's poses, stamps and matrices are those of `predict`."""
+    answered = expected.answered
+    matrices = {
+        "pose": expected.covariance,
+        "pose_aleatoric": expected.aleatoric,
+        "pose_epistemic": expected.epistemic,
+    }
+    probe.wait(lambda: all(len(probe.got[name]) >= answered.sum() for name in matrices))
+    for name, values in matrices.items():
+        got = probe.got[name]
+        assert [
+            m.header.stamp.sec * 10**9 + m.header.stamp.nanosec for m in got
+        ] == expected.stamps_ns[answered].tolist()
+        np.testing.assert_allclose(
+            [m.pose.pose.position.z for m in got], expected.poses[answered, 2], atol=1e-6
+        )
+        assert_same_matrices(
+            np.reshape([m.pose.covariance for m in got], (-1, 6, 6)), values[answered]
+        )
+
+
+def test_a_replayed_folder_gives_predicts_numbers(live, pose_model_path, pose_model, tmp_path):
+    stamps, _, estimate = noisy_run(41, 200)
+    estimate[[60, 61, 120]] = 0
+    folder = write_folder(tmp_path / "run", stamps, estimate=estimate)
+    expected = ep.predict(pose_model, folder, device="cpu")
+    with live.live_node(pose_model_path) as probe:
+        topic = f"{probe.namespace}/input/pose"
+        command = [sys.executable, "-m", "evidential_pose", "replay", folder, "--rate", "5"]
+        subprocess.run([*command, "--pose-topic", topic], check=True, timeout=60)
+        assert_published(probe, expected)
+        probe.wait(lambda: probe.values.get("served") == "197")
+        assert probe.values["dropped_lost"] == "3"
+        assert sum(reason.startswith("lost") for reason in probe.reasons) >= 2
+        assert "torch" not in Path(f"/proc/{probe.process.pid}/maps").read_text()
+
+
+def test_poses_and_features_are_paired_as_in_a_bag(live, tracker_model_path, tracker_model):
+    from std_msgs.msg import Float64MultiArray
+
+    sim = simulate(42, 2)
+    expected = ep.Predictor(tracker_model, device="cpu").run(
+        ep.Frames(sim.stamps_ns, sim.estimates, sim.features)
+    )
+    with live.live_node(tracker_model_path) as probe:
+        features = probe.publisher(Float64MultiArray, "input/features")
+        pose = probe.publisher(live.PoseStamped, "input/pose")
+        for stamp, estimate, row in zip(sim.stamps_ns, sim.estimates, sim.features, strict=True):
+            message = live.pose_message(stamp, estimate, "camera")
+            features.publish(Float64MultiArray(data=row.tolist()))
+            probe.send(pose, message)
+        assert_published(probe, expected)
+        assert probe.got["pose"][0].header.frame_id == "camera"
+
+
+def test_features_alone_are_served_in_whichever_type_is_published(live, keypoint_model_path):
+    from std_msgs.msg import Float32MultiArray
+
+    _, truth, _, features = keypoint_run(43, 1)
+    with live.live_node(keypoint_model_path) as probe:
+        publisher = probe.publisher(Float32MultiArray, "input/features")
+        publisher.publish(Float32MultiArray(data=[1.0]))
+        probe.wait_for_reason("1 features, trained on 9")
+        probe.send(publisher, Float32MultiArray(data=features[0].tolist()))
+        assert probe.got["pose"][0].pose.pose.position.z == pytest.approx(truth[0, 2], abs=0.02)
+
+
+def test_silence_and_bad_input_raise_the_flag_and_the_node_goes_on(live, pose_model_path):
+    from nav_msgs.msg import Odometry
+    from rclpy.qos import qos_profile_sensor_data
+
+    messages = calm_messages(live, 60, kind=Odometry)
+    with live.live_node(pose_model_path, "-r", "input/pose:=odom", use_sim_time=True) as probe:
+        assert all(message.data for message in probe.got["takeover"])
+        assert probe.reasons[0] == f"stale: no input on {probe.namespace}/odom"
+        publisher = probe.publisher(Odometry, "odom", qos_profile_sensor_data)
+        bring_down(probe, publisher, messages[:30])
+        messages[30].pose.pose.position.x = float("nan")
+        messages[31].pose.covariance = [1.7e308] * 36
+        for message, reason in zip(
+            messages[30:32], ["invalid", "lost: the input's variance"], strict=True
+        ):
+            publisher.publish(message)
+            probe.wait_for_reason(reason)
+        probe.wait(lambda: probe.takeover)
+        bring_down(probe, publisher, messages[32:])
+        assert len(probe.got["pose"]) == 58
+        probe.reasons.clear()
+        probe.wait_for_reason("stale")
+        probe.wait(lambda: probe.takeover)
+
+
+def test_parameters_apply_at_once_and_a_latch_needs_acknowledging(live, pose_model_path):
+    from std_srvs.srv import Trigger
+
+    messages = calm_messages(live, 60)
+    with live.live_node(pose_model_path, latch=True, max_position_std=1) as probe:
+        publisher = probe.publisher(live.PoseStamped, "input/pose")
+        assert probe.set_parameters({"input_timeout": 60}).successful
+        bring_down(probe, publisher, messages[:30])
+        refused = probe.set_parameters({"max_position_std": 1e-9, "tolerance.max_risk": 7.0})
+        assert (refused.successful, "max_risk" in refused.reason) == (False, True)
+        assert not probe.set_parameters({"model": "other"}).successful
+        probe.heartbeats(3)
+        assert not probe.takeover
+
+        assert probe.set_parameters({"tolerance.half_widths": [1e-4] * 6}).successful
+        probe.wait(lambda: probe.takeover and probe.got["risk"][-1].data > 0.99)
+        assert not probe.call(Trigger, "acknowledge").success
+        assert probe.set_parameters({"tolerance.half_widths": [1] * 6}).successful
+        for message in messages[30:]:
+            probe.send(publisher, message)
+        probe.wait_for_reason("latched")
+        assert probe.call(Trigger, "acknowledge").success
+        probe.wait(lambda: not probe.takeover)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_raises_the_flag_and_exits_cleanly(live, pose_model_path, number):
+    with live.live_node(pose_model_path) as probe:
+        assert probe.set_parameters({"input_timeout": 60.0}).successful
+        bring_down(probe, probe.publisher(live.PoseStamped, "input/pose"), calm_messages(live))
+        probe.process.send_signal(number)
+        probe.wait(lambda: probe.takeover)
+        assert probe.process.wait(10) == 0
+
+
+@pytest.mark.parametrize(
+    ("parameter", "message"),
+    [
+        ("model:=missing.model", "missing.model"),
+        ("device:=gpu", "auto, cpu or cuda"),
+        ("input_timeout:=-1", "input_timeout"),
+    ],
+)
+def test_a_bad_start_ends_in_one_line(live, pose_model_path, parameter, message):
+    command = [*live.NODE, "--ros-args", "-p", f"model:={pose_model_path}", "-p", parameter]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert message in done.stderr.splitlines()[-1]

@@ -1,0 +1,79 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, noisy_run
+
+pytestmark = pytest.mark.ros
+SOURCES = [
+    "evidential_pose",
+    "launch",
+    "config",
+    "resource",
+    "package.xml",
+    "setup.py",
+    "setup.cfg",
+    "pyproject.toml",
+]
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """The package as colcon installs it."""
+    pytest.importorskip("colcon_ros")
+    workspace = tmp_path_factory.mktemp("workspace")
+    source = workspace / "src/evidential_pose"
+    source.mkdir(parents=True)
+    for name in SOURCES:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    subprocess.run(
+        [sys.executable, "-m", "colcon", "build"], cwd=workspace, check=True, timeout=120
+    )
+    return workspace / "install/evidential_pose"
+
+
+def sourced(prefix, *command):
+    return [
+        "bash",
+        "-c",
+        'source "$0" && exec "$@"',
+        str(prefix.parent / "local_setup.sh"),
+        *map(str, command),
+    ]
+
+
+def test_colcon_installs_a_node_that_reads_the_shipped_config(live, prefix, pose_model_path):
+    share = prefix / "share/evidential_pose"
+    assert (prefix / "share/ament_index/resource_index/packages/evidential_pose").exists()
+    assert (share / "launch/evidential_pose.launch.py").exists()
+    program = sourced(prefix, prefix / "lib/evidential_pose/evidential_pose_node")
+    config = ["--params-file", str(share / "config/evidential_pose.yaml")]
+    with live.live_node(pose_model_path, *config, program=program) as probe:
+        assert probe.takeover
+
+
+@pytest.mark.launch
+def test_ros2_launch_serves_a_remapped_topic(live, prefix, pose_model_path):
+    def command(namespace):
+        arguments = [
+            f"model:={pose_model_path}",
+            f"namespace:={namespace}",
+            "pose_topic:=/dope/pose",
+        ]
+        return sourced(
+            prefix, "ros2", "launch", "evidential_pose", "evidential_pose.launch.py", *arguments
+        )
+
+    stamps, _, estimate = noisy_run(0, 30)
+    with live.probe_for(command, start_new_session=True) as probe:
+        try:
+            publisher = probe.publisher(live.PoseStamped, "/dope/pose")
+            for stamp, pose in zip(stamps, estimate, strict=True):
+                probe.send(publisher, live.pose_message(stamp, pose))
+            probe.wait(lambda: not probe.takeover)
+        finally:
+            os.killpg(probe.process.pid, signal.SIGINT)  # As Ctrl-C does.
+        assert probe.process.wait(20) == 0

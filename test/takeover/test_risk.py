@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from evidential_pose import Tolerance
+from evidential_pose.model_file import Holdout, Predictive
+from evidential_pose.takeover.risk import box_matrix, box_risk
+from evidential_pose.takeover.threshold import risk_threshold
+
+UNIT_BOX = np.eye(6)
+GAUSSIAN = Predictive(dof=200, scale=1)
+
+
+@pytest.mark.parametrize("dof", [1.5, 4, 100])
+def test_risk_matches_sampling(dof):
+    rng = np.random.default_rng(0)
+    mixing = np.eye(6) + rng.choice([0, 0.3, 3], (150, 1, 1)) * rng.standard_normal((150, 6, 6))
+    sizes = np.exp(rng.normal(-1, 1.2, (150, 6, 1))) * (rng.random((150, 6, 1)) > 0.2)
+    factors = sizes * mixing / np.linalg.norm(mixing, axis=2, keepdims=True)
+    draws = rng.standard_normal((6, 40_000)) * np.sqrt(0.7 * dof / rng.chisquare(dof, 40_000))
+    sampled = [(np.abs(factor @ draws).max(0) > 1).mean() for factor in factors]
+    np.testing.assert_allclose(
+        box_risk(factors @ factors.swapaxes(1, 2), Predictive(dof=dof, scale=0.7)),
+        sampled,
+        atol=0.02,
+    )
+
+
+def test_three_degrees_count_as_eight_millimetres_at_the_fingers():
+    box = box_matrix(Tolerance(half_widths=[1] * 6, grasp_pose=[0.15, 0, 0, 0, 0, 0, 1]))
+    np.testing.assert_allclose(
+        (box @ [0, 0, 0, 0, 0, np.radians(3)])[:3], [0, 0.00785, 0], atol=1e-5
+    )
+
+
+def test_the_box_turns_with_the_grasp_and_inf_frees_an_axis():
+    quarter = Rotation.from_euler("z", 90, degrees=True).as_quat()
+    box = box_matrix(
+        Tolerance(half_widths=[0.1, np.inf, 1, 1, 1, 1], grasp_pose=[0, 0, 0, *quarter])
+    )
+    np.testing.assert_allclose(box @ [5, 0.2, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0], atol=1e-9)
+
+
+def holdout(stds, groups, surprise=1.0):
+    errors = np.random.default_rng(0).standard_normal((len(stds), 6)) * (stds * surprise)[:, None]
+    return Holdout(errors, stds[:, None, None] ** 2 * np.eye(6), groups)
+
+
+def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
+    clean = holdout(np.full(500, 0.1), np.arange(500) // 125)
+    assert risk_threshold(clean, GAUSSIAN, UNIT_BOX, 0.05).limit == 0.05
+    limit, supported = risk_threshold(clean, GAUSSIAN, UNIT_BOX, 1e-6)
+    assert limit is None
+    assert 0.002 < supported < 0.02
+
+
+def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
+    rows = np.arange(4000)
+    stds, groups = np.full(4000, 0.1), rows // 400
+    scattered = holdout(stds, groups, np.where(rows % 33 == 0, 50, 1))
+    bunched = holdout(stds, groups, np.where(rows < 121, 50, 1))
+    assert risk_threshold(scattered, GAUSSIAN, UNIT_BOX, 0.05).limit is not None
+    assert risk_threshold(bunched, GAUSSIAN, UNIT_BOX, 0.05).limit is None

@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from support import PERIOD_NS, assert_same_matrices, frames_of, noisy_run
+
+import evidential_pose as ep
+from evidential_pose import poses
+from evidential_pose.estimates import kind_of
+from evidential_pose.simulation import simulate
+
+
+@pytest.fixture
+def calm():
+    return noisy_run(50, 150, bursts=False)[2]
+
+
+def run(model, estimate, **settings):
+    return ep.Predictor(model, ep.TakeoverSettings(**settings), "cpu").run(frames_of(estimate))
+
+
+def test_the_flag_starts_up_and_comes_down_on_good_input(pose_model, calm):
+    result = run(pose_model, calm)
+    assert result.takeover[:2].all()
+    assert not result.takeover[20:].any()
+
+
+def test_the_total_is_exactly_the_sum_of_two_positive_definite_terms(tracker_model):
+    sim = simulate(20, unfamiliar=True)
+    result = ep.Predictor(tracker_model, device="cpu").run(
+        ep.Frames(sim.stamps_ns, sim.estimates, sim.features)
+    )
+    total, *terms = (
+        m[result.answered] for m in (result.covariance, result.aleatoric, result.epistemic)
+    )
+    np.testing.assert_array_equal(total, sum(terms))
+    for matrices in (total, *terms):
+        np.testing.assert_array_equal(matrices, matrices.swapaxes(1, 2))
+        assert np.linalg.eigvalsh(matrices).min() > 0
+    assert result.takeover[sim.unfamiliar].all()
+    assert kind_of(result.reasons[np.flatnonzero(sim.unfamiliar)[5]]) == "unfamiliar"
+    share = result.epistemic[:, 2, 2] / result.aleatoric[:, 2, 2]
+    assert np.nanmedian(share[sim.unfamiliar]) > 10 * np.nanmedian(share[~sim.unfamiliar])
+
+
+def test_frame_by_frame_equals_bulk_and_nothing_depends_on_the_future(pose_model):
+    estimate = noisy_run(51, 400)[2]
+    estimate[30:33] = 0
+    bulk, predictor = run(pose_model, estimate), ep.Predictor(pose_model, device="cpu")
+    for frame, expected in zip(frames_of(estimate[:300]), bulk, strict=False):
+        found = predictor.update(frame)
+        assert kind_of(found.reason) == kind_of(expected.reason)
+        assert found.risk == pytest.approx(expected.risk, abs=1e-4)
+        if expected.pose is not None:
+            np.testing.assert_allclose(found.pose, expected.pose, atol=1e-6)
+            assert_same_matrices(found.covariance, expected.covariance)
+
+
+@pytest.mark.parametrize(
+    ("pose", "kind"),
+    [
+        ([0, 0, 0, 0, 0, 0, 0], "lost"),
+        ([0.1, 0, 1, 0, 0, 0, 0], "lost"),
+        ([0, 0, 0, 0, 0, 0, 1], "lost"),
+        ([np.nan, 0, 1, 0, 0, 0, 1], "invalid"),
+        ([0, np.inf, 1, 0, 0, 0, 1], "invalid"),
+        ([4e27, 0, 1, 0, 0, 0, 1], "invalid"),
+        ([0, 0, 1, 0, np.nan, 0, 1], "invalid"),
+        ([0, 0, 1, 1e200, 0, 0, 1], "invalid"),
+    ],
+)
+def test_a_bad_pose_is_refused_and_leaves_the_history_alone(pose_model, calm, pose, kind):
+    spoiled, frames = calm.copy(), frames_of(calm)
+    spoiled[100] = pose
+    result = run(pose_model, spoiled)
+    assert (result.answered[100], result.risk[100], kind_of(result.reasons[100])) == (
+        False,
+        1,
+        kind,
+    )
+    assert result.takeover[99:105].tolist() == [False, True, True, True, False, False]
+    without = ep.Frames(np.delete(frames.stamps_ns, 100), np.delete(calm, 100, 0))
+    expected = ep.Predictor(pose_model, device="cpu").run(without)
+    np.testing.assert_allclose(result.poses[101:], expected.poses[100:], atol=1e-7)
+
+
+def test_a_trajectory_may_pass_through_the_origin(pose_model, calm):
+    calm[:, :3] -= calm[50, :3]
+    assert run(pose_model, calm).answered.all()
+
+
+def test_the_sign_of_a_quaternion_does_not_matter(pose_model, calm):
+    flipped = calm.copy()
+    flipped[::3, 3:] *= -1
+    expected, found = run(pose_model, calm), run(pose_model, flipped)
+    assert np.abs(poses.error(expected.poses, found.poses)).max() < 1e-6
+    assert_same_matrices(found.covariance, expected.covariance)
+
+
+def test_a_jump_raises_the_flag_and_a_latch_keeps_it(pose_model):
+    estimate = noisy_run(52, 300, bursts=False)[2]
+    estimate[100:, 0] -= 0.3 * np.sign(estimate[100, 0])
+    assert run(pose_model, estimate).takeover[99:102].tolist() == [False, True, True]
+    assert run(pose_model, estimate, latch=True).takeover[100:].all()
+
+
+def test_frozen_input_is_not_precision(pose_model, calm):
+    calm[100:] = calm[100]
+    assert {kind_of(reason) for reason in run(pose_model, calm).reasons[105:]} == {"frozen"}
+
+
+def test_a_flipping_tilt_gets_no_tight_covariance(pose_model, calm):
+    tilt = Rotation.from_euler("x", np.resize([12, -12], (len(calm), 1)), degrees=True)
+    result = run(pose_model, poses.join(calm[:, :3], tilt * poses.rotation_of(calm)))
+    assert np.sqrt(result.covariance[5:, 3, 3]).min() > np.radians(12) / 2
+
+
+def test_a_place_never_seen_is_unfamiliar(pose_model, calm):
+    calm[:, 2] += 3
+    assert {kind_of(reason) for reason in run(pose_model, calm).reasons} == {"unfamiliar"}
+
+
+def test_a_late_message_is_dropped_and_a_loop_restarts(pose_model, calm):
+    predictor, frames = ep.Predictor(pose_model, device="cpu"), list(frames_of(calm))
+    first = [predictor.update(frame) for frame in frames[:100]]
+    assert kind_of(predictor.update(frames[97]).reason) == "late"
+    assert not predictor.update(frames[100]).takeover
+    again = predictor.update(frames[0])
+    assert again.takeover
+    np.testing.assert_array_equal(again.covariance, first[0].covariance)
+
+
+def test_a_gap_counts_as_stale(pose_model, calm):
+    stamps = frames_of(calm).stamps_ns + np.where(np.arange(150) >= 100, 12 * PERIOD_NS, 0)
+    assert (
+        "stale" in ep.Predictor(pose_model, device="cpu").run(ep.Frames(stamps, calm)).reasons[100]
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"frame_id": "base"}, ["'base'", "'camera'"]),
+        ({"features": [1.0, 2.0]}, ["2 features", "3"]),
+        ({"features": [1.0, np.nan, 2.0]}, ["not finite"]),
+        ({"features": None}, ["0 features"]),
+        ({"pose": None}, ["needs a pose"]),
+    ],
+)
+def test_input_unlike_the_training_data_is_named(tracker_model, change, words):
+    frame = ep.Frame(0, [0, 0, 1, 0, 0, 0, 1], [0.5, 8, 0.7], "camera")._replace(**change)
+    estimate = ep.Predictor(tracker_model, device="cpu").update(frame)
+    assert estimate.pose is None
+    assert all(word in estimate.reason for word in words)
+
+
+@pytest.mark.parametrize("name", ["max_position_std", "max_rotation_std"])
+def test_a_standard_deviation_above_its_limit_takes_over(pose_model, calm, name):
+    assert name in run(pose_model, calm, **{name: 1e-4}).reasons[-1]
+    assert not run(pose_model, calm, **{name: 0.1}).takeover[-1]
+
+
+def test_risk_follows_the_noise_and_the_tolerance(pose_model):
+    estimate = noisy_run(53, 200)[2]
+    result = run(pose_model, estimate, tolerance=ep.Tolerance(half_widths=[0.02] * 3 + [0.1] * 3))
+    assert not result.takeover[20:160].any()
+    assert result.takeover[165:].mean() > 0.9
+    assert result.risk[165:].mean() > 20 * result.risk[20:160].mean()
+    tight = run(pose_model, estimate, tolerance=ep.Tolerance(half_widths=[0.001] * 6))
+    assert tight.takeover.all()
+    assert tight.risk.min() > 0.9
