@@ -26,6 +26,7 @@ setup(
         "onnx>=1.17",
         "onnxruntime>=1.20",
         "onnxscript>=0.2",
+        "pillow>=10",
         "pydantic>=2.7",
         "PyYAML>=5.4",
         "rosbags>=0.11",

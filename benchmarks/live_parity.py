@@ -40,9 +40,8 @@ def main() -> None:
     stds = np.sqrt(covariance.diagonal(0, 1, 2))
     relative = (covariance - expected.covariance[answered]) / stds[:, :, None] / stds[:, None]
     print(f"poses: {len(position)} live, {answered.sum()} from predict")
-    print(
-        f"largest position difference: {np.abs(position - expected.poses[answered, :3]).max():.1e} m"
-    )
+    shift = np.abs(position - expected.poses[answered, :3]).max()
+    print(f"largest position difference: {shift:.1e} m")
     print(f"largest relative covariance difference: {np.abs(relative).max():.1e}")
     print(f"refused: {(~answered).sum()} by predict, {probe.values.get('dropped_lost')} live")
 

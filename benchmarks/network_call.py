@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from evidential_pose.engines.onnx_engine import OnnxEngine
 from evidential_pose.engines.torch_engine import TorchEngine
 from evidential_pose.manifolds import Euclidean
+from evidential_pose.nn.backbone import Backbone, dropout_mlp
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.means import Regression
 from evidential_pose.nn.network import EvidentialNetwork
-from evidential_pose.nn.propagation import dropout_mlp
 from evidential_pose.training.export import export_graph
 
 INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
@@ -34,8 +34,8 @@ class Ours(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        mean = partial(Regression, Euclidean(OUTPUTS), WIDTH)
-        self.network = EvidentialNetwork(INPUTS, WIDTH, DEPTH, 0.1, mean)
+        mean = partial(Regression, Euclidean(OUTPUTS))
+        self.network = EvidentialNetwork(Backbone(INPUTS, WIDTH, DEPTH, 0.1), mean)
         self.calibration = Calibration(OUTPUTS)
         with torch.no_grad():  # Zeros and identities would let the exporter drop operators.
             for values in self.state_dict().values():
@@ -46,18 +46,15 @@ class Ours(nn.Module):
         return torch.cat([terms.point, self.calibration(terms).flatten(1)], -1)
 
 
-def plain_layers() -> list[nn.Module]:
-    """Return the backbone without dropout."""
-    return [
-        layer for layer in dropout_mlp(INPUTS, WIDTH, DEPTH, 0) if type(layer) is not nn.Dropout
-    ]
-
-
 def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:
     """Return the usual ways to a mean and two variances, in eager torch."""
-    edl = nn.Sequential(*plain_layers(), NormalInvGamma(WIDTH, OUTPUTS)).to(device)
+    edl = nn.Sequential(*dropout_mlp(INPUTS, WIDTH, DEPTH, 0), NormalInvGamma(WIDTH, OUTPUTS)).to(
+        device
+    )
     members = [
-        nn.Sequential(*plain_layers(), nn.Linear(WIDTH, 2 * OUTPUTS)).to(device)
+        nn.Sequential(*dropout_mlp(INPUTS, WIDTH, DEPTH, 0), nn.Linear(WIDTH, 2 * OUTPUTS)).to(
+            device
+        )
         for _ in range(MEMBERS)
     ]
     noisy = nn.Sequential(*dropout_mlp(INPUTS, WIDTH, DEPTH, 0.1), nn.Linear(WIDTH, 2 * OUTPUTS))

@@ -12,7 +12,13 @@ if TYPE_CHECKING:
     from evidential_pose.inputs.description import Sources
     from evidential_pose.model_file import Model, load_model
     from evidential_pose.predictor import Predictor
-    from evidential_pose.settings import TakeoverSettings, Tolerance, TrainingSettings
+    from evidential_pose.regressor import fit, fit_many
+    from evidential_pose.settings import (
+        TakeoverSettings,
+        ThesisSettings,
+        Tolerance,
+        TrainingSettings,
+    )
 
 # Names load on first use, so that the node and `--help` import only what they need.
 _MODULES = {
@@ -24,7 +30,8 @@ _MODULES = {
     "inputs.description": ("Sources",),
     "model_file": ("Model", "load_model"),
     "predictor": ("Predictor",),
-    "settings": ("TakeoverSettings", "Tolerance", "TrainingSettings"),
+    "regressor": ("fit", "fit_many"),
+    "settings": ("TakeoverSettings", "ThesisSettings", "Tolerance", "TrainingSettings"),
 }
 __all__ = [
     "Estimate",
@@ -36,9 +43,12 @@ __all__ = [
     "Predictor",
     "Sources",
     "TakeoverSettings",
+    "ThesisSettings",
     "Tolerance",
     "TrainingSettings",
     "evaluate",
+    "fit",
+    "fit_many",
     "load_model",
     "predict",
     "save_estimates",

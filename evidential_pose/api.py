@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -14,7 +15,7 @@ from evidential_pose.evaluation.evaluation import Evaluation
 from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.scored import pool, score_frames
 from evidential_pose.files import PathLike
-from evidential_pose.inputs.description import InputDescription, Sources
+from evidential_pose.inputs.description import Sources
 from evidential_pose.model_file import Model
 from evidential_pose.predictor import Predictor
 from evidential_pose.recordings import Recording, read_recording
@@ -35,10 +36,8 @@ def _paths(recordings: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(path) for path in paths]
 
 
-def _read(
-    path: PathLike, sources: Sources | None, like: InputDescription | None, reference: bool = True
-) -> Recording:
-    recording = read_recording(path, sources, like=like, reference=reference)
+def _read(path: PathLike, sources: Sources | None, **options: Any) -> Recording:
+    recording = read_recording(path, sources, **options)
     for note in recording.notes:
         logger.warning("%s: %s", path, note)
     return recording
@@ -54,8 +53,8 @@ def train(
 ) -> Model:
     """Train and calibrate a model on recordings that have a reference pose."""
     device = resolve_device(device)
-    runs = [_read(path, sources, None) for path in _paths(recordings)]
     settings = settings or TrainingSettings()
+    runs = [_read(path, sources, image_size=settings.image_size) for path in _paths(recordings)]
     from evidential_pose.training.dataset import build_dataset
 
     dataset = build_dataset(runs, settings.max_reference_gap)
@@ -75,7 +74,7 @@ def predict(
     device: str = "auto",
 ) -> Estimates:
     """Return what the node would have published for a recording. No reference is needed."""
-    frames = _read(recording, sources, model.manifest.inputs, reference=False).frames
+    frames = _read(recording, sources, like=model.manifest.inputs, reference=False).frames
     return Predictor(model, settings, device).run(frames)
 
 
@@ -93,7 +92,7 @@ def evaluate(
     parts, warnings, frames = [], [], 0
     paths = _paths(recordings)
     for path in paths:
-        recording = _read(path, sources, manifest.inputs)
+        recording = _read(path, sources, like=manifest.inputs)
         truth = recording.reference_poses(manifest.inputs.max_reference_gap)
         parts.append(score_frames(recording, predictor.run(recording.frames), truth, box))
         frames += int(np.isfinite(truth[:, 0]).sum())

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from evidential_pose.arrays import Floats, Ints
 
@@ -18,6 +20,8 @@ class Frame(NamedTuple):
     frame_id: str = ""
     fault: str = ""
     """Why the frame is unusable, where its source already knows."""
+    image: NDArray[Any] | None = None
+    """(h, w, 3) uint8 RGB, (h, w) uint8, or (h, w) depth as uint16 mm or float32 m."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Frames:
     features: Floats | None = None
     frame_ids: Sequence[str] | None = None
     faults: Sequence[str] | None = None
+    images: NDArray[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.stamps_ns)
@@ -41,4 +46,11 @@ class Frames:
             repeat(None) if self.features is None else (row.tolist() for row in self.features),
             repeat("") if self.frame_ids is None else self.frame_ids,
             repeat("") if self.faults is None else self.faults,
+            repeat(None) if self.images is None else self.images,
         )
+
+    @property
+    def leading_values(self) -> NDArray[Any]:
+        """The poses, or else the images, or else the features, with one row for each frame."""
+        values = next(v for v in (self.poses, self.images, self.features) if v is not None)
+        return values.reshape(len(values), -1)

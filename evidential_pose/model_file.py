@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from evidential_pose.arrays import Floats, Ints
-from evidential_pose.errors import ModelError
+from evidential_pose.errors import ModelError, SettingsError
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.inputs.description import InputDescription
+from evidential_pose.settings import ThesisSettings
 
 FORMAT_VERSION = 1
 
@@ -31,6 +32,8 @@ class Architecture(_Record):
     width: int = Field(gt=0)
     depth: int = Field(gt=0)
     dropout: float = Field(ge=0, lt=1)
+    image: tuple[int, int, int] | None = None
+    thesis: ThesisSettings | None = None
 
 
 class Predictive(_Record):
@@ -110,6 +113,7 @@ def load_model(path: PathLike) -> Model:
         TypeError,
         AttributeError,
         RuntimeError,
+        SettingsError,
     ) as error:
         raise ModelError(
             f"{path} is damaged or is not a model file; copy it again or train anew"

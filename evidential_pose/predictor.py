@@ -75,7 +75,7 @@ class Predictor:
                     frame.stamp_ns,
                     verdict.risk,
                     reason,
-                    frame.frame_id or self._frame_id,
+                    self._frame_id or frame.frame_id,
                     row[layout.POSE],
                     total,
                     aleatoric,
@@ -111,7 +111,7 @@ class Predictor:
             table[:, layout.COVARIANCES].reshape(-1, 3, 6, 6).swapaxes(0, 1)
         )
         poses = table[:, layout.POSE]
-        frame_ids = [name or self._frame_id for name in frames.frame_ids or [""] * len(frames)]
+        frame_ids = [self._frame_id or name for name in frames.frame_ids or [""] * len(frames)]
         return Estimates(
             frames.stamps_ns, risks, reasons, frame_ids, poses, total, aleatoric, epistemic
         )

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.files import PathLike
+from evidential_pose.inputs.images import MAX_SIDE
 from evidential_pose.inputs.stream import pose_fault
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -93,6 +94,27 @@ class TakeoverSettings(Settings):
     """Keep a takeover up until it is acknowledged."""
 
 
+class ThesisSettings(Settings):
+    """The thesis's method. It is here for comparison: its uncertainty is not reliable."""
+
+    uncertainty: Literal["per_dimension", "single"] = "per_dimension"
+    """One for each straight axis and one for the rotation, or one for everything."""
+    distance: Literal["geodesic", "cosine", "absolute_cosine"] = "geodesic"
+    """For angles, directions and rotations. Only the geodesic gives variances in rad^2."""
+    regulariser: float = Field(default=0.01, ge=0, lt=math.inf)
+    """The weight of the evidence regulariser."""
+    rotation_regulariser: float = Field(default=0.01, ge=0, lt=math.inf)
+    """The same for an uncertainty that belongs to a rotation alone."""
+    rotation_weight: float = Field(default=0.1, gt=0, lt=math.inf)
+    """The rotation's weight in a single distance between poses."""
+    learning_rate: float = Field(default=5e-4, gt=0, le=1)
+    """Adam's step size."""
+    steps: int = Field(default=1000, gt=0)
+    """Adam's steps."""
+    batch: int = Field(default=256, gt=0, le=100_000)
+    """Rows in each step."""
+
+
 class TrainingSettings(Settings):
     """The defaults need no tuning."""
 
@@ -102,6 +124,11 @@ class TrainingSettings(Settings):
     """Scales the number of training steps."""
     max_reference_gap: Positive = 0.25
     """The reference is not interpolated across a longer gap (s)."""
+    image_size: int = Field(default=64, ge=8, le=MAX_SIDE)
+    """Images are shrunk to this longer side (pixels)."""
+    method: Literal["default", "thesis"] = "default"
+    """Which head and loss to train."""
+    thesis: ThesisSettings = Field(default_factory=ThesisSettings)
 
 
 def load_settings(kind: type[SettingsT], path: PathLike) -> SettingsT:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 from transforms3d.euler import euler2quat
 
@@ -98,3 +99,28 @@ def _solve_pnp(guess: Floats, pixels: Floats, visible: Bools) -> tuple[Floats, F
         step = np.linalg.solve(normal, jacobian.swapaxes(1, 2) @ residual)
         guess = poses.moved(guess, np.asarray(step[..., 0], np.float64))
     return guess, np.sqrt((residual**2).sum((1, 2)) / np.maximum(visible.sum(1), 1))
+
+
+def render(truth: Floats, covered: Bools, seed: int, side: int = 48) -> NDArray[np.uint8]:
+    """Return (n, side, side, 3) pictures of the box's coloured corners; a bar hides some."""
+    rng = np.random.default_rng(seed)
+    centres = (_project(truth)[0] / FOCAL_LENGTH / 0.8 + 0.5) * side
+    across, down = np.exp(
+        -((np.arange(side) - centres[..., None]) ** 2) / (side / 24) ** 2 / 2
+    ).transpose(2, 0, 1, 3)
+    pictures = np.einsum(
+        "nky,nkx,kc->nyxc", down, across, 0.55 + 0.45 * np.sign(CORNERS), optimize=True
+    )
+    bars = centres[:, :, 0].mean(1) + rng.uniform(-0.1, 0.1, len(truth)) * side
+    hidden = covered[:, None] & (np.abs(np.arange(side) - bars[:, None]) < 0.1 * side)
+    pictures = np.where(hidden[:, None, :, None], 0.3, pictures) + rng.normal(
+        0.1, 0.02, pictures.shape
+    )
+    return np.asarray(255 * pictures.clip(0, 1), np.uint8)
+
+
+def scatter(seed: int, count: int) -> Floats:
+    """Return independent poses of the box in front of the camera."""
+    rng = np.random.default_rng(seed)
+    positions = rng.uniform([-0.1, -0.1, 0.6], [0.1, 0.1, 0.9], (count, 3))
+    return poses.join(positions, Rotation.from_rotvec(rng.uniform(-0.5, 0.5, (count, 3))))

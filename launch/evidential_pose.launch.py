@@ -15,6 +15,7 @@ ARGUMENTS = {
     "model": (None, "The file that `evidential-pose train` wrote"),
     "pose_topic": ("input/pose", "The estimator's pose"),
     "features_topic": ("input/features", "The estimator's features"),
+    "image_topic": ("input/image", "The camera's images"),
     "device": ("auto", "auto, cpu or cuda"),
     "config": (CONFIG, "A parameter file with the takeover thresholds"),
     "namespace": ("", "The node's namespace"),
@@ -37,7 +38,8 @@ def generate_launch_description() -> LaunchDescription:
             },
         ],
         remappings=[
-            (f"input/{role}", LaunchConfiguration(f"{role}_topic")) for role in ("pose", "features")
+            (f"input/{role}", LaunchConfiguration(f"{role}_topic"))
+            for role in ("pose", "features", "image")
         ],
         output="screen",
     )

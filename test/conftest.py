@@ -3,7 +3,7 @@ import os
 
 import pytest
 from hypothesis import settings
-from support import QUICK, keypoint_run, noisy_run, write_folder
+from support import QUICK, image_run, keypoint_run, noisy_run, write_folder, write_images
 
 import evidential_pose as ep
 from evidential_pose.engines import resolve_device
@@ -67,3 +67,30 @@ def tracker_model(tracker_model_path):
 @pytest.fixture(scope="session")
 def keypoint_model(keypoint_model_path):
     return ep.load_model(keypoint_model_path)
+
+
+@pytest.fixture(scope="session")
+def image_model_path(tmp_path_factory):
+    """Trained on rendered images alone."""
+    folder = tmp_path_factory.mktemp("images")
+    stamps, truth, pictures, _ = image_run(0, 1500)
+    run = write_images(write_folder(folder / "run", stamps, truth), stamps, pictures)
+    return _trained(folder, [run], QUICK.updated({"image_size": 24}))
+
+
+@pytest.fixture(scope="session")
+def image_model(image_model_path):
+    return ep.load_model(image_model_path)
+
+
+@pytest.fixture(scope="session")
+def thesis_model_path(tmp_path_factory):
+    """The thesis's method, on poses."""
+    folder = tmp_path_factory.mktemp("thesis")
+    runs = [write_folder(folder / f"run{k}", *noisy_run(k)) for k in range(4)]
+    return _trained(folder, runs, QUICK.updated({"method": "thesis"}))
+
+
+@pytest.fixture(scope="session")
+def thesis_model(thesis_model_path):
+    return ep.load_model(thesis_model_path)

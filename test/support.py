@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import evidential_pose as ep
 from evidential_pose import poses
 from evidential_pose.cli.main import main
+from evidential_pose.simulation import render, scatter
 
 ROOT = Path(__file__).parents[1]
 QUICK = ep.TrainingSettings(effort=0.4)
@@ -82,3 +84,18 @@ def assert_same_matrices(actual, expected, tolerance=2e-3):
     stds = np.sqrt(np.diagonal(expected, axis1=-2, axis2=-1))
     scale = stds[..., :, None] * stds[..., None, :]
     np.testing.assert_allclose(actual / scale, expected / scale, atol=tolerance)
+
+
+def image_run(seed, count=400):
+    """Stamps, truth, pictures, and which of them are partly covered."""
+    truth, covered = scatter(seed, count), np.arange(count) % 4 == 3
+    return START_NS + PERIOD_NS * np.arange(count), truth, render(truth, covered, seed), covered
+
+
+def write_images(folder, stamps_ns, pictures):
+    (folder / "my images").mkdir()
+    for index, picture in enumerate(pictures):
+        Image.fromarray(picture).save(folder / f"my images/{index}.png")
+    lines = [f"{ns / 1e9:.3f} my images/{index}.png\n" for index, ns in enumerate(stamps_ns)]
+    (folder / "images.txt").write_text("".join(lines))
+    return folder

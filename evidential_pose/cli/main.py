@@ -30,13 +30,14 @@ def train(
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
+    image: options.Image = None,
     reference: options.Reference = None,
 ) -> None:
     """Train a model on recordings that have a reference pose."""
     from evidential_pose import Sources, api
     from evidential_pose.settings import TrainingSettings, load_settings
 
-    sources = Sources(pose=pose, features=features, reference=reference)
+    sources = Sources(pose=pose, features=features, image=image, reference=reference)
     check_output(output, [*options.files_of(recordings, sources), *filter(None, [config])])
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
     if seed is not None:
@@ -58,13 +59,14 @@ def predict(
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
+    image: options.Image = None,
 ) -> None:
     """Write what the node would have published for a recording."""
     from evidential_pose import Sources, api, load_model
     from evidential_pose.estimates_file import check_suffix, save_estimates
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
-    loaded, sources = load_model(model), Sources(pose=pose, features=features)
+    loaded, sources = load_model(model), Sources(pose=pose, features=features, image=image)
     check_output(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
     )
@@ -89,13 +91,17 @@ def evaluate(
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
+    image: options.Image = None,
     reference: options.Reference = None,
 ) -> None:
     """Score a model on recordings that have a reference pose."""
     from evidential_pose import Sources, api, load_model
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
-    loaded, sources = load_model(model), Sources(pose=pose, features=features, reference=reference)
+    loaded, sources = (
+        load_model(model),
+        Sources(pose=pose, features=features, image=image, reference=reference),
+    )
     for output in filter(None, (report, json)):
         check_output(
             output, [model, *options.files_of(recordings, sources, loaded.manifest.inputs.sources)]
@@ -115,6 +121,7 @@ def replay(
     wait: Annotated[float, Option(help="Seconds to wait for a listener before starting.")] = 10.0,
     pose_topic: Annotated[str, Option(help="Where a folder's poses go.")] = "input/pose",
     features_topic: Annotated[str, Option(help="Where a folder's features go.")] = "input/features",
+    image_topic: Annotated[str, Option(help="Where a folder's images go.")] = "input/image",
     frame_id: Annotated[str, Option(help="The frame of a folder's poses.")] = "",
 ) -> None:
     """Publish a recording on live topics. A bag keeps its own topic names."""
@@ -124,7 +131,12 @@ def replay(
 
     if not rate > 0:
         raise SettingsError(f"--rate cannot be {rate}; give a number above 0")
-    topics = {"features": features_topic, "pose": pose_topic, "reference": "reference"}
+    topics = {
+        "features": features_topic,
+        "pose": pose_topic,
+        "image": image_topic,
+        "reference": "reference",
+    }
     playback = play(open_container(recording), topics, frame_id)
     require_ros()
     from evidential_pose.ros.replay import replay_alone

@@ -17,6 +17,7 @@ RecordingPath = Annotated[Path, Argument(help="A bag, or a folder of text files.
 RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text files.")]
 Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
 Features = Annotated[str | None, Option(help="The features' topic or file; `none` leaves it out.")]
+Image = Annotated[str | None, Option(help="The images' topic or list file.")]
 Reference = Annotated[str | None, Option(help="The true pose's topic or file.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 HalfWidths = Annotated[

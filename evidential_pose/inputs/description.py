@@ -2,7 +2,10 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evidential_pose.inputs.images import ImageFormat
+
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
+IMAGE = "sensor_msgs/msg/Image"
 FLOAT64_ARRAY = "std_msgs/msg/Float64MultiArray"
 
 
@@ -13,6 +16,7 @@ class Sources(BaseModel):
 
     pose: str | None = None
     features: str | None = None
+    image: str | None = None
     reference: str | None = None
 
 
@@ -23,9 +27,10 @@ class InputDescription(BaseModel):
 
     sources: Sources = Sources()
     types: dict[str, str]
-    """The message type of each input role: `pose`, `features`."""
+    """The message type of each input role: `pose`, `image`, `features`."""
     feature_names: tuple[str, ...] = ()
     """Empty strings where the features had no names."""
+    image: ImageFormat | None = None
     frame_id: str = ""
     period: float = Field(gt=0)
     """Median seconds between frames."""

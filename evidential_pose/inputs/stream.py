@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.frames import Frame
 from evidential_pose.inputs.description import InputDescription
@@ -46,17 +48,26 @@ class InputStream:
         self._stamp_ns: int | None = None
         self._previous: list[float] = []
         self._repeats = 0
-        self.row_size = HISTORY_SIZE * self._takes_pose + self._feature_count
+        start = HISTORY_SIZE * self._takes_pose
+        self._features = slice(start, start + self._feature_count)
+        self._image = description.image
+        self.row_size = self._features.stop + (math.prod(self._image.shape) if self._image else 0)
 
     def push(self, frame: Frame, row: Floats) -> str:
         """Fill the row, or say why the frame is refused; the history then stays as it was."""
-        fault = frame.fault or self._check_values(frame) or self._check_sequence(frame)
-        if fault:
+        if fault := frame.fault or self._check_values(frame):
+            return fault
+        watched = frame.pose if self._takes_pose else frame.features
+        if self._image and frame.image is not None:
+            pixels = np.atleast_3d(self._image.shrink(frame.image))
+            row[self._features.stop :] = pixels.transpose(2, 0, 1).ravel()
+            watched = watched if self._takes_pose else [hash(pixels.tobytes())]
+        if fault := self._check_sequence(frame.stamp_ns, [] if watched is None else list(watched)):
             return fault
         if self._takes_pose and frame.pose is not None:
             row[:HISTORY_SIZE] = self._history.push(frame.stamp_ns, frame.pose)
         if self._feature_count:
-            row[-self._feature_count :] = frame.features
+            row[self._features] = frame.features
         return ""
 
     def _check_values(self, frame: Frame) -> str:
@@ -76,19 +87,17 @@ class InputStream:
                 return f"invalid: {len(features)} features, trained on {self._feature_count}"
             if not math.hypot(*features) < MAX_FEATURE:
                 return "invalid: a feature is not finite, or absurdly large"
-        return ""
+        return self._image.fault(frame.image) if self._image else ""
 
     def _is_far_from_origin(self) -> bool:
         if not self._previous:
             return self._description.far_from_origin
         return math.hypot(*self._previous[:3]) > NEAR_ORIGIN
 
-    def _check_sequence(self, frame: Frame) -> str:
-        if self._stamp_ns is not None and 0 < self._stamp_ns - frame.stamp_ns <= LOOP_NS:
+    def _check_sequence(self, stamp_ns: int, values: list[float]) -> str:
+        if self._stamp_ns is not None and 0 < self._stamp_ns - stamp_ns <= LOOP_NS:
             return LATE
-        self._stamp_ns = frame.stamp_ns
-        watched = frame.pose if self._takes_pose else frame.features
-        values = [] if watched is None else list(watched)
+        self._stamp_ns = stamp_ns
         self._repeats = self._repeats + 1 if values == self._previous else 1
         self._previous = values
         limit = self._description.frozen_after

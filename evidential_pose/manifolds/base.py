@@ -40,6 +40,10 @@ class Manifold(nn.Module, ABC):
     def tangent_map(self, point: Tensor) -> Tensor:
         """Return the (..., dim, embedded_size) step per unit change of the point's embedding."""
 
+    def normalise(self, point: Tensor) -> Tensor:
+        """Return `size` free numbers as a point."""
+        return point
+
 
 def length(vector: Tensor) -> Tensor:
     """Return the (..., 1) length, kept off zero so that gradients and quotients stay finite.

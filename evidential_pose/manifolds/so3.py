@@ -101,5 +101,8 @@ class SO3(Manifold):
         largest = (k * identity).sum(-1, keepdim=True).argmax(-2, keepdim=True)
         return unit(k.gather(-2, largest.expand(*largest.shape[:-1], 4)).squeeze(-2))
 
+    def normalise(self, point: Tensor) -> Tensor:
+        return unit(point)
+
     def tangent_map(self, point: Tensor) -> Tensor:
         return torch.unflatten(self.embed(point) @ self.spin.to(point.dtype), -1, (3, 9))

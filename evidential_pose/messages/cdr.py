@@ -13,6 +13,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
+COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 BOOL = "std_msgs/msg/Bool"
 FLOAT32 = "std_msgs/msg/Float32"
 
@@ -21,16 +22,15 @@ _STAMP = struct.Struct("<4siI")
 
 
 @lru_cache(maxsize=16)
-def _frame_field(frame_id: str) -> bytes:
-    """Return the string field, padded so that a float64 may follow the header."""
-    text = frame_id.encode() + b"\x00"
-    field = struct.pack("<I", len(text)) + text
-    return field + bytes(-len(field) % 8)
+def _string(text: str, alignment: int) -> bytes:
+    """Return a string field, padded for a next field of this alignment."""
+    field = struct.pack("<I", len(text.encode()) + 1) + text.encode() + b"\x00"
+    return field + bytes(-len(field) % alignment)
 
 
 def header(stamp_ns: int, frame_id: str) -> bytes:
     """Return the start of a stamped message whose next field is a float64."""
-    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND)) + _frame_field(frame_id)
+    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND)) + _string(frame_id, 8)
 
 
 def doubles(values: Sequence[float] | Floats) -> bytes:
@@ -41,6 +41,12 @@ def doubles(values: Sequence[float] | Floats) -> bytes:
 def float64_array(values: Sequence[float] | Floats) -> bytes:
     """Return a Float64MultiArray with no layout."""
     return _LITTLE_ENDIAN + struct.pack("<III4x", 0, 0, len(values)) + doubles(values)
+
+
+def compressed_image(stamp_ns: int, frame_id: str, kind: str, data: bytes) -> bytes:
+    """Return a CompressedImage of a file's bytes."""
+    start = _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND))
+    return start + _string(frame_id, 4) + _string(kind, 4) + struct.pack("<I", len(data)) + data
 
 
 def boolean(value: bool) -> bytes:

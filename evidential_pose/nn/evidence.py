@@ -9,8 +9,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-WAVES = 128
-PRIOR_PRECISION = 1e-3
+WAVES = 64
+PRIOR_PRECISION = 1e-4
 RANGE_MARGIN = 0.1
 """The share of an input's training range by which the backbone may extrapolate."""
 
@@ -46,18 +46,18 @@ class Evidence(nn.Module):
         self.frequencies.copy_(torch.randn_like(self.frequencies) * ladder * self.watched)
         self.phases.uniform_(0, 2 * math.pi)
 
-    def fit_range(self, x: Tensor) -> None:
-        """Note the range of the (n, inputs) scaled training inputs."""
+    def fit(self, x: Tensor, hidden: Tensor) -> None:
+        """Take the range and the posterior from the training rows."""
         low, high = x.aminmax(dim=0)
         self.low.copy_(low - RANGE_MARGIN * (high - low))
         self.high.copy_(high + RANGE_MARGIN * (high - low))
-
-    def fit(self, x: Tensor, hidden: Tensor) -> None:
-        """Take the posterior from the training rows."""
         self.hidden_gain.copy_(0.5 / (hidden.square().mean().sqrt() + 1e-6))
-        basis = self.basis(x, hidden).double()
-        identity = torch.eye(self.size, dtype=basis.dtype, device=basis.device)
-        root = torch.linalg.cholesky(basis.T @ basis + PRIOR_PRECISION * self.size * identity)
+        identity = torch.eye(self.size, dtype=torch.float64, device=x.device)
+        precision = PRIOR_PRECISION * self.size * identity
+        for rows in zip(x.split(8192), hidden.split(8192), strict=True):
+            basis = self.basis(*rows).double()
+            precision += basis.T @ basis
+        root = torch.linalg.cholesky(precision)
         self.whitening.copy_(torch.linalg.solve_triangular(root, identity, upper=False).T)
 
     def confine(self, x: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ class Correction(Mean):
         *,
         jacobian: bool = False,
     ) -> Located:
-        pose, frame, offsets, _, features = context
+        pose, frame, offsets, _, features, *_ = context
         gates = (self.layer(hidden).reshape(-1, 6, CANDIDATES) + self.closed).softmax(-1)
         bias = features @ self.linear + self.offset if len(self.linear) else self.offset
         mixed = (gates * offsets).sum(-1, keepdim=True)

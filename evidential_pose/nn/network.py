@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.evidence import Evidence
 from evidential_pose.nn.means import Located, Mean
-from evidential_pose.nn.propagation import dropout_mlp, propagate
 from evidential_pose.nn.scale import Scale
 
 
@@ -32,14 +32,12 @@ class EvidentialNetwork(nn.Module):
 
     used: Tensor
 
-    def __init__(
-        self, inputs: int, width: int, depth: int, dropout: float, mean: Callable[[int], Mean]
-    ) -> None:
-        """`mean` builds the head's location part for an evidence basis of the given size."""
+    def __init__(self, backbone: Backbone, mean: Callable[[int, int], Mean]) -> None:
+        """`mean` builds the head's location part from the sizes of the hidden layer and basis."""
         super().__init__()
-        self.backbone = dropout_mlp(inputs, width, depth, dropout)
+        self.backbone, inputs, width = backbone, backbone.inputs, backbone.width
         self.evidence = Evidence(inputs, width)
-        self.mean = mean(self.evidence.size)
+        self.mean = mean(width, self.evidence.size)
         self.scale = Scale(inputs + width, self.mean.manifold.dim)
         self.register_buffer("used", torch.ones(inputs))
 
@@ -51,14 +49,14 @@ class EvidentialNetwork(nn.Module):
     def loss(self, x: Tensor, target: Tensor, *context: Tensor) -> Tensor:
         """Return the (n,) loss that trains mean and scale together."""
         x = x * self.used
-        hidden = self.backbone(x)
+        hidden = self.backbone(x, context)
         error = self.error(self.mean(hidden, None, context), target)
         return self.scale.loss(torch.cat([x, hidden], -1), error)
 
     def forward(self, x: Tensor, *context: Tensor) -> Terms:
         confined = self.evidence.confine(x)
         seen = confined * self.used
-        hidden, variance = propagate(self.backbone, seen)
+        hidden, variance = self.backbone.moments(seen, context)
         basis = self.evidence.basis(x, hidden)
         novelty = self.evidence(basis, x - confined).double()
         point, frame, jacobian = self.mean(hidden, basis, context, jacobian=True)
@@ -68,8 +66,8 @@ class EvidentialNetwork(nn.Module):
         if frame is not None:
             factor, constant = frame @ factor, frame @ constant
         noise = _gram(factor)
-        # Away from the data the local noise level is itself a guess, so the overall one is added.
-        evidential = novelty[..., None] * (noise + _gram(constant))
+        # The conjugate layer has one noise matrix. The local one is a guess away from the data.
+        evidential = novelty[..., None] * _gram(constant)
         propagated = _gram(jacobian * variance.sqrt()[:, None])
         return Terms(point, noise, evidential, propagated, novelty, size, tail)
 

@@ -7,8 +7,8 @@ WIDTH = 64
 LOG_RANGE = 9.0
 """A predicted standard deviation stays within this many e-folds of the constant one."""
 MIN_DOF, MAX_DOF = 2.0, 50.0
-SHAPE_RATE, AXIS_RATE = 0.05, 0.2
-"""How fast correlations and single axes learn, relative to the size. They overfit sooner."""
+SHAPE_RATE, AXIS_RATE, HALF_RATE, TAIL_RATE = 0.05, 0.2, 0.5, 0.1
+"""How fast correlations, axes, halves and the tail learn beside the size. They overfit sooner."""
 
 
 class Scale(nn.Module):
@@ -24,13 +24,16 @@ class Scale(nn.Module):
         super().__init__()
         self.dim = dim
         self.hidden = nn.Linear(inputs, WIDTH)
-        self.output = nn.Linear(WIDTH, dim * dim + dim + 3)
+        self.output = nn.Linear(WIDTH, dim * dim + dim + 4)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         self.register_buffer("constant", torch.eye(dim))
         self.register_buffer("lower", SHAPE_RATE * torch.ones(dim, dim).tril(-1), persistent=False)
         halves = torch.stack([torch.arange(dim) < dim / 2, torch.arange(dim) >= dim / 2])
-        sizes = torch.cat([AXIS_RATE * torch.eye(dim), halves.float()]) / LOG_RANGE
+        sizes = (
+            torch.cat([AXIS_RATE * torch.eye(dim), HALF_RATE * halves, torch.ones(1, dim)])
+            / LOG_RANGE
+        )
         self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("tail_logit", torch.zeros(()))
         self.register_buffer("identity", torch.eye(dim), persistent=False)
@@ -44,11 +47,14 @@ class Scale(nn.Module):
         """Return the (n, dim, dim) factor, its (n, 1) mean log size, and (n, 1) 1 / dof."""
         dim = self.dim
         output = self.output(self.hidden(x).relu())
-        mixing, sizes, tail = output.split([dim * dim, dim + 2, 1], -1)
+        mixing, sizes, tail = output.split([dim * dim, dim + 3, 1], -1)
         sizes = LOG_RANGE * (sizes @ self.sizes).tanh()
         shape = mixing.reshape(-1, dim, dim) * self.lower + self.identity
         factor = sizes.exp()[..., None] * (self.constant @ shape)
-        tail = 1 / MAX_DOF + (1 / MIN_DOF - 1 / MAX_DOF) * (tail + self.tail_logit).sigmoid()
+        tail = (
+            1 / MAX_DOF
+            + (1 / MIN_DOF - 1 / MAX_DOF) * (TAIL_RATE * tail + self.tail_logit).sigmoid()
+        )
         return factor, sizes.mean(-1, keepdim=True), tail
 
     def loss(self, x: Tensor, error: Tensor) -> Tensor:

@@ -10,13 +10,16 @@ from evidential_pose.inputs.history import HISTORY_SIZE
 from evidential_pose.manifolds import SE3, SO3
 from evidential_pose.manifolds.base import unit
 from evidential_pose.model_file import Architecture, Model
+from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.error_frame import ErrorFrame
-from evidential_pose.nn.history_encoder import GROUPS, HistoryEncoder
+from evidential_pose.nn.history_encoder import GROUPS, Context, HistoryEncoder
+from evidential_pose.nn.image_encoder import IMAGE_FEATURES, ImageEncoder
 from evidential_pose.nn.jitter_guard import JitterGuard
 from evidential_pose.nn.means import Correction, Mean, Regression
 from evidential_pose.nn.network import EvidentialNetwork, Terms
 from evidential_pose.nn.scaling import Scaling
+from evidential_pose.thesis.network import ThesisNetwork
 
 
 class PoseStep(nn.Module):
@@ -27,13 +30,19 @@ class PoseStep(nn.Module):
         self.architecture = shape = architecture
         self.so3, self.frame = SO3(), ErrorFrame()
         self.history = HistoryEncoder(self.frame)
-        groups = {"features": shape.features}
+        self.image = shape.image and ImageEncoder(shape.image)
+        groups = {"features": shape.features, "image": IMAGE_FEATURES if shape.image else 0}
         if shape.takes_pose:
             groups = GROUPS | groups | {"magnitudes": shape.features}
         self.input_groups = [name for name, size in groups.items() for _ in range(size)]
         self.scaling = Scaling(len(self.input_groups) - groups.get("magnitudes", 0))
-        self.network = EvidentialNetwork(
-            len(self.input_groups), shape.width, shape.depth, shape.dropout, self._mean
+        backbone = Backbone(
+            len(self.input_groups), shape.width, shape.depth, shape.dropout, shape.image
+        )
+        self.network: nn.Module = (
+            ThesisNetwork(backbone, SE3(), shape.thesis)
+            if shape.thesis
+            else EvidentialNetwork(backbone, self._mean)
         )
         self.calibration = Calibration(6)
         self.guard = JitterGuard()
@@ -45,30 +54,35 @@ class PoseStep(nn.Module):
         step.load_state_dict({name: torch.tensor(value) for name, value in model.weights.items()})
         return step.eval()
 
-    def _mean(self, basis_size: int) -> Mean:
-        shape = self.architecture
-        if shape.takes_pose:
-            return Correction(self.frame, shape.width, shape.features)
-        return Regression(SE3(), shape.width, basis_size)
+    def _mean(self, width: int, basis_size: int) -> Mean:
+        if self.architecture.takes_pose:
+            return Correction(self.frame, width, self.architecture.features)
+        return Regression(SE3(), width, basis_size)
 
     def describe(self, rows: Tensor) -> tuple[Tensor, ...]:
-        """Return the unscaled float64 inputs of the rows, then the history's context."""
-        if not self.architecture.takes_pose:
-            return (rows,)
-        described, context = self.history(rows[:, :HISTORY_SIZE])
-        if not self.architecture.features:
-            return described.double(), *context
-        return torch.cat([described.double(), rows[:, HISTORY_SIZE:]], -1), *context
+        """Return the rows' unscaled float64 inputs, then the history's context and the image."""
+        shape = self.architecture
+        start = HISTORY_SIZE * shape.takes_pose
+        described, context = [rows[:, start : start + shape.features]] * bool(shape.features), []
+        if shape.takes_pose:
+            numbers, history = self.history(rows[:, :start])
+            described.insert(0, numbers.double())
+            context += history
+        if self.image:
+            numbers, image = self.image(rows[:, start + shape.features :])
+            described.append(numbers.double())
+            context.append(image)
+        return torch.cat(described, -1), *context
 
     def encode(self, described: Tensor, *context: Tensor) -> tuple[Tensor, ...]:
         """Return the network's inputs, then its context."""
-        x = self.scaling(described)
+        x, count = self.scaling(described), len(Context._fields)
         if not self.architecture.takes_pose:
-            return (x,)
-        features = x[:, sum(GROUPS.values()) :]
+            return x, *context
+        features = x.narrow(1, sum(GROUPS.values()), self.architecture.features)
         if self.architecture.features:
             x = torch.cat([x, features.abs()], -1)
-        return x, *context, features
+        return x, *context[:count], features, *context[count:]
 
     def target(self, rows: Tensor, reference: Tensor) -> Tensor:
         """Return what the network should predict for the rows, given the true poses."""
@@ -84,8 +98,9 @@ class PoseStep(nn.Module):
         aleatoric, epistemic = self.calibration(terms).unbind(1)
         if self.architecture.takes_pose:
             correction = torch.cat([position, self.so3.log(terms.point[:, 3:]).double()], -1)
-            _, frame, _, jitter, _ = context
-            epistemic = epistemic + self.guard(aleatoric + epistemic, frame, jitter)
+            if not self.architecture.thesis:
+                _, frame, _, jitter, *_ = context
+                epistemic = epistemic + self.guard(aleatoric + epistemic, frame, jitter)
             start, orientation = _input_pose(rows)
             position, quaternion = start + position, self.so3.multiply(quaternion, orientation)
         else:

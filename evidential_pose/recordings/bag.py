@@ -9,8 +9,9 @@ from rosbags.highlevel import AnyReader
 from rosbags.typesys import Stores, get_typestore
 
 from evidential_pose.errors import RecordingError
+from evidential_pose.inputs.images import ImageFormat
 from evidential_pose.messages.decoders import DECODERS
-from evidential_pose.recordings.track import Track, TrackBuilder
+from evidential_pose.recordings.track import ImageTrackBuilder, Track, TrackBuilder
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I
@@ -48,7 +49,7 @@ class Bag:
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
         """Return the one topic that can serve a role; several are an error."""
         topics = [topic for topic in self._topics_for(role) if topic not in taken.values()]
-        if role != "features":
+        if role in ("pose", "reference"):
             topics = [t for t in topics if bool(REFERENCE_NAMES.search(t)) == (role == "reference")]
         if len(topics) > 1:
             raise RecordingError(f"{self.path}: choose one of {', '.join(topics)} with --{role}")
@@ -62,14 +63,19 @@ class Bag:
         """Describe what could serve a role."""
         return f"its {role} topics are {', '.join(self._topics_for(role)) or 'none'}"
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Track]:
+    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
         """Read a track for each role, decoding only their topics."""
         for role, topic in names.items():
             if topic not in self._topics_for(role):
                 raise RecordingError(
                     f"{self.path}: {topic} is a {self.types[topic]}; {self.choices(role)}"
                 )
-        builders = {role: TrackBuilder(topic, self.types[topic]) for role, topic in names.items()}
+        builders = {
+            role: ImageTrackBuilder(topic, self.types[topic], image_size)
+            if role == "image"
+            else TrackBuilder(topic, self.types[topic])
+            for role, topic in names.items()
+        }
         with self._open() as reader:
             wanted = [c for c in reader.connections if c.topic in names.values()]
             for connection, arrival_ns, data in reader.messages(wanted):

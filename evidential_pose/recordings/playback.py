@@ -2,8 +2,11 @@
 
 import heapq
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+from evidential_pose.errors import RecordingError
+from evidential_pose.inputs.images import MAX_SIDE
 from evidential_pose.messages import cdr
 from evidential_pose.messages.decoders import DECODERS
 from evidential_pose.recordings.bag import Bag
@@ -39,4 +42,26 @@ def play(container: Bag | TextFolder, topics: dict[str, str], frame_id: str) -> 
     if isinstance(container, Bag):
         return Playback(container.types, container.serialised())
     names = {role: name for role in topics if (name := container.default(role, {}))}
-    return play_tracks({topics[role]: t for role, t in container.read(names).items()}, frame_id)
+    images = names.pop("image", None)
+    tracks = container.read(names, MAX_SIDE)
+    types, messages = play_tracks({topics[role]: track for role, track in tracks.items()}, frame_id)
+    if images:
+        stamps, files = container.image_files(images)
+        pictures = (
+            (
+                topics["image"],
+                stamp,
+                cdr.compressed_image(stamp, frame_id, file.suffix[1:], _bytes(file)),
+            )
+            for stamp, file in zip(stamps.tolist(), files, strict=True)
+        )
+        types[topics["image"]] = cdr.COMPRESSED_IMAGE
+        messages = heapq.merge(messages, pictures, key=lambda message: message[1])
+    return Playback(types, messages)
+
+
+def _bytes(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise RecordingError(f"cannot read the image {file}: {error.strerror}") from error

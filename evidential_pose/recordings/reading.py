@@ -11,6 +11,7 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
 from evidential_pose.frames import Frames
 from evidential_pose.inputs.description import InputDescription, Sources
+from evidential_pose.inputs.images import ImageFormat
 from evidential_pose.messages.decoders import Part
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.recordings.bag import Bag, is_bag
@@ -20,7 +21,7 @@ from evidential_pose.recordings.track import Track
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
-INPUT_ROLES = ("pose", "features")
+INPUT_ROLES = ("pose", "image", "features")
 """The first that is present sets the frames' stamps."""
 
 
@@ -39,7 +40,7 @@ class Container(Protocol):
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Track]:
+    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
         """Read a track for each role."""
 
 
@@ -59,14 +60,15 @@ def read_recording(
     *,
     like: InputDescription | None = None,
     reference: bool = True,
+    image_size: int = 64,
 ) -> Recording:
     """Read a recording. With `like`, read the streams that such a model takes, and no others."""
     container = open_container(path)
     names = _choose(container, sources or Sources(), like, reference)
-    tracks = container.read(names)
+    tracks = container.read(names, (like and like.image) or image_size)
     inputs = {role: tracks[role] for role in INPUT_ROLES if role in tracks}
     if not inputs:
-        raise RecordingError(f"{path} has no pose and no features; {container.choices('pose')}")
+        raise RecordingError(f"{path} has no pose, features or images; {container.choices('pose')}")
     feature_names: tuple[str, ...] = ()
     values = {role: track.values for role, track in inputs.items()}
     if "features" in inputs:
@@ -92,7 +94,10 @@ def _choose(
         remembered = like and getattr(like.sources, role)
         if role not in names and remembered and container.has(remembered):
             names[role] = remembered
-    for role in roles:
+    for role in sorted(roles, key=lambda role: role == "image"):
+        # Most bags hold a camera's images, so they count only if asked for or if nothing else does.
+        if role == "image" and like is None and role not in names and set(names) - {"reference"}:
+            continue
         name = names.get(role) or container.default(role, names)
         if name is None or name == NONE:
             if like is not None and role in like.types:
@@ -154,8 +159,15 @@ def _join(tracks: Mapping[str, Track], values: Mapping[str, Floats]) -> Frames:
             for role, arrival in group.items():
                 rows[role][index] = arrival.part.values
         values = {role: values[role][rows[role]] for role in tracks}
-    frame_ids = lead.frame_ids if lead_role == "pose" else None
-    return Frames(lead.times_ns, values.get("pose"), values.get("features"), frame_ids, faults)
+    frame_ids = lead.frame_ids
+    return Frames(
+        lead.times_ns,
+        values.get("pose"),
+        values.get("features"),
+        frame_ids,
+        faults,
+        values.get("image"),
+    )
 
 
 def _groups(

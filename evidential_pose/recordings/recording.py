@@ -46,8 +46,7 @@ class Recording:
 
     def fingerprint(self) -> str:
         """Identify the recording by its content, whatever its name or container."""
-        values = self.frames.features if self.frames.poses is None else self.frames.poses
-        assert values is not None
+        values = self.frames.leading_values
         return hashlib.sha256(values.astype(np.float32).tobytes()).hexdigest()[:16]
 
     def reference_poses(self, max_gap: float) -> Floats:

@@ -1,5 +1,6 @@
 """A recording as a folder of text files."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,16 +9,27 @@ from numpy.typing import NDArray
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
-from evidential_pose.inputs.description import FLOAT64_ARRAY, POSE_STAMPED
+from evidential_pose.inputs.description import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
+from evidential_pose.inputs.images import ImageFormat, decode
 from evidential_pose.inputs.stream import LOOP_NS
-from evidential_pose.recordings.table import Table, plain_name
-from evidential_pose.recordings.track import Track
+from evidential_pose.messages.decoders import Part
+from evidential_pose.recordings.table import Table, plain_name, read_lines
+from evidential_pose.recordings.track import ImageTrackBuilder, Track
 
-DEFAULT_FILES = {"pose": "estimate.tum", "features": "features.csv", "reference": "reference.tum"}
+DEFAULT_FILES = {
+    "pose": "estimate.tum",
+    "features": "features.csv",
+    "image": "images.txt",
+    "reference": "reference.tum",
+}
 TIME_NAMES = ("t", "time", "stamp", "timestamp")
 POSE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw")
 LATEST_SECOND = 2**31
 """A ROS stamp holds no more."""
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
+_IMAGE_LINE = re.compile(
+    r'"?(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"?[\s,;]+"?(.+\.(?:png|jpe?g))"?[\s,;]*', re.I
+)
 
 
 class TextFolder:
@@ -40,19 +52,51 @@ class TextFolder:
         """Describe what could serve a role."""
         return f"its files are {', '.join(sorted(self._files)[:12]) or 'none'}"
 
-    def read(self, names: Mapping[str, str]) -> dict[str, Track]:
+    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
         """Read a track for each role."""
-        return {role: self._track(role, name) for role, name in names.items()}
+        return {
+            role: self._images(name, image_size) if role == "image" else self._track(role, name)
+            for role, name in names.items()
+        }
+
+    def _file(self, name: str) -> Path:
+        return self.path / name if (self.path / name).is_file() else self._files[name.lower()]
+
+    def image_files(self, name: str) -> tuple[Ints, list[Path]]:
+        """Return the stamps and the files of a list of `t path` lines."""
+        path, rows = self._file(name), []
+        for number, line in read_lines(path):
+            if match := _IMAGE_LINE.fullmatch(line.strip()):
+                rows.append((match[1].replace(",", "."), match[2].replace("\\", "/")))
+            elif not line.lstrip().startswith("#") and (rows or _IMAGE_NAME.search(line)):
+                raise RecordingError(
+                    f"{path}, line {number}: expected seconds, then a PNG or JPEG file"
+                )
+        if not rows:
+            raise RecordingError(f"{path} has no line of seconds and a PNG or JPEG file")
+        seconds, files = zip(*rows, strict=True)
+        return _stamps(path, np.array(seconds, np.longdouble)), [path.parent / f for f in files]
+
+    def _images(self, name: str, size: ImageFormat | int) -> Track:
+        builder = ImageTrackBuilder(name, IMAGE, size)
+        stamps, files = self.image_files(name)
+        for arrival, stamp, file in zip(
+            _arrivals(stamps).tolist(), stamps.tolist(), files, strict=True
+        ):
+            try:
+                part = Part(stamp, decode(file.read_bytes()))
+            except OSError:
+                part = Part(stamp, None, fault=f"invalid: cannot read the image {file}")
+            builder.add(arrival, part)
+        return builder.build()
 
     def _track(self, role: str, name: str) -> Track:
-        path = self.path / name if (self.path / name).is_file() else self._files[name.lower()]
+        path = self._file(name)
         table = Table(path)
         header = next((h for h in table.headers if _find(h, TIME_NAMES) is not None), [])
         time_column = _find(header, TIME_NAMES) or 0
         stamps = _stamps(path, table.numbers([time_column], times=True)[:, 0])
-        # Each pass of a looping log arrives after the one before it.
-        passes = np.cumsum(np.diff(stamps, prepend=stamps[0]) < -LOOP_NS).clip(max=1000)
-        arrivals = np.maximum.accumulate(stamps + passes * 10**15)
+        arrivals = _arrivals(stamps)
         if role != "features":
             return Track(name, POSE_STAMPED, arrivals, stamps, _poses(table, header))
         if not header:
@@ -65,6 +109,12 @@ class TextFolder:
             columns.remove(index)
         names = tuple(header[index] for index in columns)
         return Track(name, FLOAT64_ARRAY, arrivals, stamps, table.numbers(columns), names)
+
+
+def _arrivals(stamps: Ints) -> Ints:
+    """Return times that never fall: each pass of a looping log follows the one before."""
+    passes = np.cumsum(np.diff(stamps, prepend=stamps[0]) < -LOOP_NS).clip(max=1000)
+    return np.maximum.accumulate(stamps + passes * 10**15)
 
 
 def _find(header: list[str], names: tuple[str, ...]) -> int | None:

@@ -2,11 +2,15 @@
 
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from evidential_pose.arrays import Floats, Ints
+from evidential_pose.arrays import Ints
+from evidential_pose.errors import RecordingError
+from evidential_pose.inputs.images import ImageFormat, Pixels
 from evidential_pose.messages.decoders import Part
 
 
@@ -18,7 +22,7 @@ class Track:
     message_type: str
     arrivals_ns: Ints
     stamps_ns: Ints | None
-    values: Floats
+    values: NDArray[Any]
     columns: tuple[str, ...] = ()
     frame_ids: list[str] | None = None
     faults: dict[int, str] = field(default_factory=dict)
@@ -73,3 +77,32 @@ class TrackBuilder:
             frame_ids=self._frame_ids,
             faults=odd | self._faults,
         )
+
+
+class ImageTrackBuilder(TrackBuilder):
+    """Collects images, shrunk to a model's format or else to a longer side."""
+
+    def __init__(self, name: str, message_type: str, size: ImageFormat | int) -> None:
+        super().__init__(name, message_type)
+        self._size = size
+        self._images: list[Pixels | None] = []
+
+    def add(self, arrival_ns: int, part: Part) -> None:
+        image, fault = None, part.fault
+        if not fault:
+            if isinstance(self._size, int):
+                self._size = ImageFormat.of(part.values, self._size)
+            fault = self._size.fault(part.values)
+            image = None if fault else np.array(self._size.shrink(part.values))
+        self._images.append(image)
+        super().add(arrival_ns, part._replace(values=(), fault=fault))
+
+    def build(self) -> Track:
+        track = super().build()
+        example = next((image for image in self._images if image is not None), None)
+        if example is None:
+            raise RecordingError(
+                f"{track.name} has no usable image ({track.faults.get(0, 'empty')})"
+            )
+        blank = np.zeros_like(example)
+        return replace(track, values=np.stack([blank if i is None else i for i in self._images]))

@@ -15,7 +15,7 @@ from evidential_pose.messages.decoders import DECODERS, Decoder
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.ros.runtime import message_class
 
-QOS = QoSProfile(depth=64, reliability=ReliabilityPolicy.BEST_EFFORT)
+DEPTHS = {"pose": 64, "features": 64, "image": 4}
 
 
 class Inputs:
@@ -48,19 +48,21 @@ class Inputs:
     def _subscribe(self, role: str) -> Subscription:
         kind = self._types[role]
         callback = partial(self._receive, role, DECODERS[role][kind])
-        return self._node.create_subscription(message_class(kind), f"input/{role}", callback, QOS)
+        qos = QoSProfile(depth=DEPTHS[role], reliability=ReliabilityPolicy.BEST_EFFORT)
+        return self._node.create_subscription(message_class(kind), f"input/{role}", callback, qos)
 
     def _receive(self, role: str, decoder: Decoder, message: Any) -> None:
         self._heard_ns[role] = now_ns = time.monotonic_ns()
         for group in self._pairing.add(role, Arrival(now_ns, decoder(message))):
-            stamp_ns = next(iter(group.values())).part.stamp_ns
-            pose, features = group.get("pose"), group.get("features")
+            stamp_ns, _, frame_id, _ = next(iter(group.values())).part
+            values = {role: arrival.part.values for role, arrival in group.items()}
             self._deliver(
                 Frame(
                     self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
-                    pose and pose.part.values,
-                    features and features.part.values,
-                    pose.part.frame_id if pose else "",
+                    values.get("pose"),
+                    values.get("features"),
+                    frame_id,
                     self._pairing.fault(group),
+                    values.get("image"),
                 )
             )

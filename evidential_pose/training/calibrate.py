@@ -20,10 +20,12 @@ PROPAGATION_SHARES = (0.1, 1.0, 10.0)
 """The propagated term's typical size, as a multiple of the typical novelty."""
 WEIGHT_PENALTY = 0.004
 """Nats per frame that a larger weight must gain, per e-fold."""
+CHANCE_GAIN = 1.5
+"""The summed pinball loss that two useless slopes can gain by luck."""
 MAX_ROWS = 20_000
 
 
-def _distances(errors: Tensor, covariances: Tensor) -> tuple[Floats, Floats]:
+def ellipsoids(errors: Tensor, covariances: Tensor) -> tuple[Floats, Floats]:
     """Return squared Mahalanobis distances and the logs of the ellipsoids' mean radii."""
     factor = torch.linalg.cholesky(covariances)
     white = torch.linalg.solve_triangular(factor, errors[..., None].double(), upper=False)
@@ -31,7 +33,7 @@ def _distances(errors: Tensor, covariances: Tensor) -> tuple[Floats, Floats]:
     return white.square().sum((1, 2)).cpu().numpy() + 1e-12, log_radius.cpu().numpy()
 
 
-def _fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
+def fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
     """Return the likeliest Student-t for these squared distances, and its mean loss."""
 
     def loss(logs: Floats) -> float:
@@ -57,6 +59,8 @@ def _fit_quantile(values: Floats, regressors: Floats) -> Floats:
 
     # Beyond -2 the published size would fall as the predicted one rises.
     slopes = minimize(loss, [0.0, 0.0], method="Powell", bounds=[(-1.5, 2), (-10, 10)]).x
+    if (loss(0 * slopes) - loss(slopes)) * len(values) < CHANCE_GAIN:
+        slopes = 0 * slopes
     return np.array([np.quantile(values - regressors @ slopes, level), *slopes])
 
 
@@ -75,19 +79,19 @@ def calibrate(calibration: Calibration, terms: Terms, errors: Tensor) -> tuple[P
     for weight, share in itertools.product(EVIDENCE_WEIGHTS, PROPAGATION_SHARES):
         weights = (weight, min(1.0, share * unit))
         calibration.weights.copy_(torch.tensor(weights))
-        distances, log_radius = _distances(errors, calibration(terms).sum(1))
-        loss = _fit_student_t(distances, dim)[1] + dim * log_radius.mean()
+        distances, log_radius = ellipsoids(errors, calibration(terms).sum(1))
+        loss = fit_student_t(distances, dim)[1] + dim * log_radius.mean()
         losses.setdefault(weights, loss + WEIGHT_PENALTY * math.log(weight * share))
     calibration.weights.copy_(torch.tensor(min(losses, key=losses.__getitem__)))
 
-    distances, _ = _distances(errors, calibration(terms).sum(1))
+    distances, _ = ellipsoids(errors, calibration(terms).sum(1))
     regressors = torch.cat([terms.size.clamp(*calibration.size_range), terms.tail], -1)
     excess = np.log(distances / chdtri(dim, 1 - COVERAGE))
     coefficients = _fit_quantile(excess, regressors.double().cpu().numpy())
     calibration.coefficients.copy_(torch.tensor(coefficients))
 
-    distances, log_radius = _distances(errors, calibration(terms).sum(1))
-    return _fit_student_t(distances, dim)[0], float(log_radius.mean())
+    distances, log_radius = ellipsoids(errors, calibration(terms).sum(1))
+    return fit_student_t(distances, dim)[0], float(log_radius.mean())
 
 
 def novelty_limit(novelty: Tensor) -> float:

@@ -2,11 +2,11 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evidential_pose.manifolds import SE3
 from evidential_pose.manifolds.base import unit
@@ -17,16 +17,18 @@ from evidential_pose.nn.network import EvidentialNetwork
 from evidential_pose.nn.scale import MAX_DOF
 from evidential_pose.nn.step import PoseStep
 from evidential_pose.training.constant import MIN_STD, fit_constant, second_moment
-from evidential_pose.training.members import Problem, fit_evidence, shared, training_rows
-from evidential_pose.training.optimise import Schedule, optimise
+from evidential_pose.training.members import Problem, fit_evidence, stacked, team_of, training_rows
+from evidential_pose.training.optimise import Advance, Schedule, optimise, part_of
 
+CORRECTION_SHAPE = (64, 2, 0.1)
+"""Width, depth and dropout."""
 STEPS = 600
 AXES_PENALTY = 0.02
 """Nats per frame that ray or body axes must gain over the parent's."""
 USEFUL_SHARE = 0.15
 """A filter is offered to the gates if it beats the input pose in this share of the frames."""
 
-FEATURES = ("features", "magnitudes")
+FEATURES = ("features", "magnitudes", "image")
 HISTORY = ("timing", "history", "range", *FEATURES)
 INPUT_CHOICES = {
     "features": FEATURES,
@@ -38,7 +40,7 @@ INPUT_CHOICES = {
 class Fitted(NamedTuple):
     """Trained members, and how they were chosen."""
 
-    members: list[EvidentialNetwork]
+    members: Sequence[nn.Module]
     choice: str
 
 
@@ -59,6 +61,11 @@ def choose_axes(step: PoseStep, poses: Tensor, reference: Tensor) -> str:
     return f"{translation} axes for translation, {rotation} axes for rotation"
 
 
+def _network(step: PoseStep) -> EvidentialNetwork:
+    assert isinstance(step.network, EvidentialNetwork)
+    return step.network
+
+
 def _correction(network: EvidentialNetwork) -> Correction:
     assert isinstance(network.mean, Correction)
     return network.mean
@@ -71,18 +78,16 @@ def _input_errors(problem: Problem) -> Tensor:
 
 
 def _mask(step: PoseStep, groups: Sequence[str]) -> Tensor:
-    return step.network.used.new_tensor([name in groups for name in step.input_groups])
+    return _network(step).used.new_tensor([name in groups for name in step.input_groups])
 
 
-def fit_correction(
-    step: PoseStep, problem: Problem, effort: float, advance: Callable[[float], object]
-) -> Fitted:
+def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Advance) -> Fitted:
     """Train on each choice of inputs, and return the one with the lowest out-of-fold loss."""
     # A change of rate is no reason to call a person, and magnitudes repeat the features.
-    step.network.evidence.watch(1 - _mask(step, ["timing", "magnitudes"]))
+    _network(step).evidence.watch(1 - _mask(step, ["timing", "magnitudes"]))
     _, frame, offsets, *_ = problem.context
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
-    start = [copy.deepcopy(step.network) for _ in range(problem.members)]
+    start = team_of(_network(step), problem)
     for member, rows in training_rows(start, problem.folds):
         _, factor, dof = fit_constant(errors[rows])
         member.scale.start_from(factor, dof)
@@ -93,30 +98,30 @@ def fit_correction(
 
     masks = {name: _mask(step, groups) for name, groups in INPUT_CHOICES.items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}
-    data = shared(len(start), problem.x, problem.target, *problem.context)
+    data, folds = stacked([problem])
+    schedule = Schedule(round(STEPS * effort), 64 if step.architecture.image else 256)
     fits = []
     for name, mask in masks.items():
         members = copy.deepcopy(start)
         for member in members:
             member.used.copy_(mask)
-        loss = optimise(
-            members,
-            EvidentialNetwork.loss,
-            data,
-            problem.folds,
-            Schedule(round(STEPS * effort)),
-            lambda done: advance(done / len(masks)),
+        share = part_of(advance, 1 / len(masks))
+        fits.append(
+            (
+                optimise([members], EvidentialNetwork.loss, data, folds, schedule, share),
+                name,
+                members,
+            )
         )
-        fits.append((loss, Fitted(members, f"a network on {name}")))
-    best = min(fits, key=lambda fit: fit[0])[1]
-    fit_evidence(best.members, problem)
-    return best
+    _, name, members = min(fits, key=lambda fit: fit[0])
+    fit_evidence(members, problem)
+    return Fitted(members, f"a network on {name}")
 
 
 def fit_constant_model(step: PoseStep, problem: Problem) -> Fitted:
     """Return untrained members that pass the pose through with a constant covariance."""
     errors = _input_errors(problem)
-    members = [copy.deepcopy(step.network) for _ in range(problem.members)]
+    members = team_of(_network(step), problem)
     for member, rows in training_rows(members, problem.folds):
         member.scale.start_from(torch.linalg.cholesky(second_moment(errors[rows])), MAX_DOF)
         mean = _correction(member)

@@ -9,6 +9,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import TrainingError
 from evidential_pose.inputs.description import InputDescription
+from evidential_pose.inputs.images import MAX_SIDE, ImageFormat
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.recording import feature_keys
@@ -84,6 +85,7 @@ def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) ->
         sources=first.sources,
         types=first.types,
         feature_names=first.feature_names,
+        image=_image_format(first),
         frame_id=next(iter(frame_ids), ""),
         period=period,
         max_reference_gap=max_gap,
@@ -93,20 +95,27 @@ def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) ->
     )
 
 
+def _image_format(recording: Recording) -> ImageFormat | None:
+    images = recording.frames.images
+    return None if images is None else ImageFormat.of(images[0], MAX_SIDE)
+
+
 def _inputs_of(recording: Recording) -> str:
     names = recording.feature_names
     listed = f" {', '.join(feature_keys(names))}" if any(names) else ""
-    return " and ".join(recording.types).replace("features", f"{len(names)} features{listed}")
+    details = {
+        "features": f"{len(names)} features{listed}",
+        "image": f"images ({_image_format(recording)})",
+    }
+    return " and ".join(details.get(role, role) for role in recording.types)
 
 
 def _frozen_after(recordings: Sequence[Recording]) -> int | None:
     """Return how many identical frames are too many, or None if the estimator often repeats."""
     runs = []
     for recording in recordings:
-        frames = recording.frames
-        values = frames.features if frames.poses is None else frames.poses
-        assert values is not None
-        values = values[values[:, :3].any(1)]
+        values = recording.frames.leading_values
+        values = values[values[:, :3].any(1)] if "pose" in recording.types else values
         repeated = (values[1:] == values[:-1]).all(1).tolist()
         runs += [1 + len(list(run)) for same, run in itertools.groupby(repeated) if same]
     total = sum(len(recording.frames) for recording in recordings)

@@ -1,14 +1,16 @@
 """A network's cross-fitted copies: member k has not seen fold k, and the last has seen all."""
 
+import copy
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from evidential_pose.nn.network import EvidentialNetwork, Terms
 
-MAX_EVIDENCE_ROWS = 200_000
+ModuleT = TypeVar("ModuleT", bound=nn.Module)
+CHUNK = 2048
 
 
 class Problem(NamedTuple):
@@ -19,46 +21,54 @@ class Problem(NamedTuple):
     folds: Tensor
     context: tuple[Tensor, ...] = ()
 
-    @property
-    def members(self) -> int:
-        """One per fold, and one for all rows."""
-        return int(self.folds.max()) + 2
-
-    def select(self, rows: Tensor) -> "Problem":
+    def select(self, rows: Tensor | slice) -> "Problem":
         """Return the marked rows."""
         context = tuple(values[rows] for values in self.context)
         return Problem(self.x[rows], self.target[rows], self.folds[rows], context)
 
+    def chunks(self) -> Iterator["Problem"]:
+        """Yield the rows in pieces that bound the memory of a pass."""
+        return (self.select(slice(start, start + CHUNK)) for start in range(0, len(self.x), CHUNK))
 
-def shared(count: int, *tensors: Tensor) -> list[Tensor]:
-    """Return (count, ...) views, for data that is the same for every member."""
-    return [values.expand(count, *values.shape) for values in tensors]
+
+def team_of(network: ModuleT, problem: Problem) -> list[ModuleT]:
+    """Return a copy for each fold, and one for all rows."""
+    return [copy.deepcopy(network) for _ in range(int(problem.folds.max()) + 2)]
 
 
-def training_rows(
-    members: Sequence[EvidentialNetwork], folds: Tensor
-) -> Iterator[tuple[EvidentialNetwork, Tensor]]:
+def stacked(problems: Sequence[Problem]) -> tuple[list[Tensor], Tensor]:
+    """Return equally long problems as `optimise` takes them: (x, target, *context) and folds."""
+    columns = zip(*((p.x, p.target, *p.context) for p in problems), strict=True)
+    data = [torch.stack(values)[:, None] for values in columns]
+    return data, torch.stack([problem.folds for problem in problems])
+
+
+def training_rows(members: Sequence[ModuleT], folds: Tensor) -> Iterator[tuple[ModuleT, Tensor]]:
     """Yield each member with the mask of the rows that it trains on."""
     return ((member, folds != k) for k, member in enumerate(members))
 
 
 @torch.no_grad()
-def fit_evidence(members: Sequence[EvidentialNetwork], problem: Problem) -> None:
-    """End the backbone's training, and compute each member's evidence from its own rows."""
-    for member, rows in training_rows(members, problem.folds):
-        x = problem.x[rows]
-        member.eval().evidence.fit_range(x)
-        x = x[:: -(-len(x) // MAX_EVIDENCE_ROWS)]
-        member.evidence.fit(x, member.backbone(x * member.used))
+def hidden_layer(member: EvidentialNetwork, problem: Problem) -> Tensor:
+    """Return the last hidden layer of every row, without dropout."""
+    backbone = member.eval().backbone
+    return torch.cat([backbone(part.x * member.used, part.context) for part in problem.chunks()])
 
 
 @torch.no_grad()
-def out_of_fold(members: Sequence[EvidentialNetwork], problem: Problem) -> Terms:
+def fit_evidence(members: Sequence[EvidentialNetwork], problem: Problem) -> None:
+    """Compute each member's evidence from its own rows."""
+    for member, rows in training_rows(members, problem.folds):
+        member.evidence.fit(problem.x[rows], hidden_layer(member, problem)[rows])
+
+
+@torch.no_grad()
+def out_of_fold(members: Sequence[nn.Module], problem: Problem) -> Terms:
     """Predict each row with the member that has not seen it."""
-    order = problem.folds.argsort(stable=True)
     parts = [
-        member(problem.x[rows], *(values[rows] for values in problem.context))
+        member.eval()(part.x, *part.context)
         for k, member in enumerate(members[:-1])
-        for rows in (problem.folds == k).nonzero()[:, 0].split(8192)
+        for part in problem.select(problem.folds == k).chunks()
     ]
-    return Terms._make(torch.cat(values)[order.argsort()] for values in zip(*parts, strict=True))
+    back = problem.folds.argsort(stable=True).argsort()
+    return Terms._make(torch.cat(values)[back] for values in zip(*parts, strict=True))

@@ -1,17 +1,17 @@
-"""Train copies of a network side by side: one per held-out fold, and a last one on every row."""
+"""Train many copies of a network side by side, so that each step's overhead is paid once."""
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, stack_module_state, vmap
 
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
+Advance = Callable[[float], object]
+"""Is told of each share of the work that is done."""
+
 CHECKS = 20
-PATIENCE = 4
 SCORED_ROWS = 2048
 
 
@@ -23,11 +23,12 @@ class Schedule:
     batch: int = 256
     learning_rate: float = 3e-3
     weight_decay: float = 0.1
-    patience: int = PATIENCE
+    patience: int | None = 4
+    """Checks without a gain before stopping. None is plain Adam: no decay, averaging or checks."""
 
 
-class _Objective(nn.Module, Generic[ModuleT]):
-    def __init__(self, module: ModuleT, loss: Callable[..., Tensor]) -> None:
+class _Objective(nn.Module):
+    def __init__(self, module: nn.Module, loss: Callable[..., Tensor]) -> None:
         super().__init__()
         self.module, self.loss = module, loss
 
@@ -35,66 +36,90 @@ class _Objective(nn.Module, Generic[ModuleT]):
         return self.loss(self.module, *batch)
 
 
+def part_of(advance: Advance, share: float) -> Advance:
+    """Return the callback for a step that is this share of the work."""
+    return lambda done: advance(share * done)
+
+
 def optimise(
-    members: Sequence[ModuleT],
+    teams: Sequence[Sequence[nn.Module]],
     loss: Callable[..., Tensor],
     data: Sequence[Tensor],
     folds: Tensor,
     schedule: Schedule,
-    advance: Callable[[float], object],
-) -> float:
-    """Leave the members at the step with the lowest out-of-fold loss, and return that loss.
+    advance: Advance,
+) -> list[float]:
+    """Leave each team at its step with the lowest out-of-fold loss, and return those losses.
 
-    Member k is scored on fold k and trained on the rest. Each tensor of `data` is (members, rows,
-    ...), and `loss(member, *batch)` gives one value per row. `advance` is told of each share done.
+    A team's member k is scored on its fold k, and trained on the other rows. `folds` is (teams,
+    rows); each tensor of `data` is (teams, members or 1, rows, ...). `loss(member, *batch)` gives
+    one value per row.
     """
-    objectives: list[nn.Module] = [_Objective(member, loss) for member in members]
+    objectives: list[nn.Module] = [_Objective(member, loss) for team in teams for member in team]
     weights, buffers = stack_module_state(objectives)
-    template = copy.deepcopy(objectives[0]).eval()
-    losses = vmap(
-        lambda w, b, *batch: functional_call(template, (w, b), batch), randomness="different"
-    )
-    index = torch.arange(len(members), device=folds.device)[:, None]
-    training = [(folds != k).nonzero()[:, 0] for k in range(len(members))]
-    held_out = [(folds == k).nonzero()[:, 0] for k in range(len(members) - 1)]
-    share = torch.tensor([len(rows) / len(folds) for rows in held_out], device=folds.device)
-    scored = min(SCORED_ROWS, max(map(len, held_out)))
-    spread = torch.arange(scored, device=folds.device)
-    scored_rows = torch.stack([rows[spread * len(rows) // scored] for rows in held_out])
-    scored_data = [values[index[:-1], scored_rows] for values in data]
+    template = copy.deepcopy(objectives[0])
+    # Drawing dropout masks costs more than the products, so all members share them.
+    losses = vmap(lambda w, b, *x: functional_call(template, (w, b), x), randomness="same")
+    size = len(teams[0])
+    index = torch.arange(len(objectives), device=folds.device)[:, None]
+    held_out = folds[index[:, 0] // size] == index % size
+    held_count = held_out.sum(1, keepdim=True)
+    order = held_out.to(torch.int8).argsort(dim=1, descending=True, stable=True)
+
+    def rows_at(positions: Tensor) -> list[Tensor]:
+        rows = order.gather(1, positions)
+        return [values[index // size, index % values.shape[1], rows] for values in data]
+
+    def batch() -> list[Tensor]:
+        count = folds.shape[1] - held_count
+        shares = torch.rand(len(index), schedule.batch, device=folds.device, dtype=torch.float64)
+        return rows_at(held_count + (shares * count).long())
+
+    scored = max(1, min(SCORED_ROWS, int(held_count.max())))
+    scored_data = rows_at(torch.arange(scored, device=folds.device) * held_count // scored)
 
     @torch.no_grad()
-    def score(candidate: dict[str, Tensor]) -> float:
+    def score(candidate: dict[str, Tensor]) -> Tensor:
         template.eval()
-        state = ({name: value[:-1] for name, value in s.items()} for s in (candidate, buffers))
-        value = float(losses(*state, *scored_data).mean(1) @ share)
-        template.train()
-        return value
+        chunks = zip(*(values.split(256, 1) for values in scored_data), strict=True)
+        means = torch.cat([losses(candidate, buffers, *chunk) for chunk in chunks], 1).mean(1)
+        totals: Tensor = torch.where(held_count[:, 0] > 0, means * held_count[:, 0], 0)
+        return totals.reshape(-1, size).sum(1) / folds.shape[1]
 
+    stride = max(1, -(-schedule.steps // CHECKS))
+    plain = schedule.patience is None
     optimiser = torch.optim.AdamW(
         weights.values(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    stride = max(1, -(-schedule.steps // CHECKS))
-    decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, stride * CHECKS)
+    decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, float(plain), stride * CHECKS)
     average = {name: value.detach().clone() for name, value in weights.items()}
-    best, best_score, best_check = copy.deepcopy(average), score(average), 0
+    best, best_scores, last_gain = copy.deepcopy(average), score(average), 0
     for check in range(1, CHECKS + 1):
-        draws = [rows[torch.randint(len(rows), (stride, schedule.batch))] for rows in training]
-        for rows in torch.stack(draws, 1):
+        template.train()
+        for step in range(stride):
             optimiser.zero_grad()
-            losses(weights, buffers, *(values[index, rows] for values in data)).mean(
-                1
-            ).sum().backward()
+            losses(weights, buffers, *batch()).mean(1).sum().backward()
             optimiser.step()
             decay.step()
-            for name, value in weights.items():
-                average[name].lerp_(value.detach(), min(1.0, 2 / stride))
+            if (stride - step) % 4 == 1:
+                for name, value in weights.items():
+                    average[name].lerp_(value.detach(), 1.0 if plain else min(1.0, 8 / stride))
         advance(1 / CHECKS)
-        if (latest := score(average)) < best_score:
-            best, best_score, best_check = copy.deepcopy(average), latest, check
-        elif check - best_check >= schedule.patience:
+        if plain:
+            best = average
+            continue
+        scores = score(average)
+        gained = scores < best_scores
+        best_scores, taken = (
+            torch.where(gained, scores, best_scores),
+            gained.repeat_interleave(size),
+        )
+        for name, value in average.items():
+            best[name][taken] = value[taken]
+        last_gain = check if gained.any() else last_gain
+        if check - last_gain == schedule.patience:
             advance(1 - check / CHECKS)
             break
     for k, objective in enumerate(objectives):
         objective.load_state_dict({name: value[k] for name, value in best.items()}, strict=False)
-    return best_score
+    return best_scores.tolist()

@@ -1,21 +1,27 @@
 """Train a pose model from recordings."""
 
-from collections.abc import Callable, Sequence
+import copy
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from evidential_pose.engines import layout
+from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.history import WINDOW, shorten
 from evidential_pose.manifolds import SE3
 from evidential_pose.manifolds.base import unit
-from evidential_pose.model_file import Architecture, Holdout, Manifest, Model, Summary
+from evidential_pose.model_file import Architecture, Holdout, Manifest, Model, Predictive, Summary
+from evidential_pose.nn.network import EvidentialNetwork, Terms
 from evidential_pose.nn.step import PoseStep
 from evidential_pose.settings import TrainingSettings
-from evidential_pose.training.calibrate import calibrate, novelty_limit
+from evidential_pose.thesis.network import ThesisNetwork
+from evidential_pose.training.calibrate import calibrate, ellipsoids, fit_student_t, novelty_limit
 from evidential_pose.training.constant import second_moment
 from evidential_pose.training.correction import (
+    CORRECTION_SHAPE,
     Fitted,
     choose_axes,
     fit_constant_model,
@@ -24,68 +30,30 @@ from evidential_pose.training.correction import (
 from evidential_pose.training.dataset import Dataset
 from evidential_pose.training.export import export_graph
 from evidential_pose.training.folds import assign_folds, split_into_blocks
-from evidential_pose.training.members import Problem, out_of_fold
-from evidential_pose.training.regression import fit_regression
+from evidential_pose.training.members import CHUNK, Problem, out_of_fold
+from evidential_pose.training.optimise import Advance
+from evidential_pose.training.regression import REGRESSION_SHAPE, fit_regression
+from evidential_pose.training.seeding import seeded
+from evidential_pose.training.thesis import THESIS_SHAPE, fit_thesis
 
 HOLDOUT_ROWS = 4096
 RESTART_EVERY = 20
-CHUNK = 4096
 
 
 def train_model(
-    dataset: Dataset, settings: TrainingSettings, device: str, advance: Callable[[float], object]
+    dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
 ) -> Model:
-    """Fit, calibrate and export. `advance` is told of each share of the fitting that is done."""
-    with torch.random.fork_rng(devices=[0] if device == "cuda" else []):
-        torch.manual_seed(settings.seed)
-        return _train(dataset, settings, device, advance)
-
-
-def _train(
-    dataset: Dataset, settings: TrainingSettings, device: str, advance: Callable[[float], object]
-) -> Model:
-    inputs = dataset.description
-    takes_pose = "pose" in inputs.types
-    width, depth, dropout = (64, 2, 0.1) if takes_pose else (128, 3, 0.02)
-    architecture = Architecture(
-        takes_pose=takes_pose,
-        features=len(inputs.feature_names),
-        width=width,
-        depth=depth,
-        dropout=dropout,
-    )
-    step, se3 = PoseStep(architecture).to(device), SE3().to(device)
+    """Fit, calibrate and export."""
     groups = split_into_blocks(dataset.recordings)
     rows, reference, folds = (
         torch.as_tensor(values, device=device)
         for values in (dataset.rows, dataset.reference, assign_folds(groups))
     )
-
-    if takes_pose:
-        baseline = torch.cat([rows[:, 2:5], unit(rows[:, 5:9])], -1)
-        axes = choose_axes(step, baseline, reference)
-        step.history.period.fill_(inputs.period)
-        extended = _encode(step, *_with_restarts(rows, reference, folds))
-        problem = extended.select(torch.arange(len(rows), device=device))
-        members, choice = fit_correction(step, extended, settings.effort, advance)
-        options = [Fitted(members, f"{choice}, {axes}"), fit_constant_model(step, extended)]
-    else:
-        baseline = se3.project(se3.embed(reference).mean(0)).expand_as(reference)
-        problem = _encode(step, [rows], reference, folds)
-        members = fit_regression(step.network, problem, settings.effort, advance)
-        options = [Fitted(members, "a network on features")]
-
-    outcomes = []
-    for fitted in options:
-        terms = out_of_fold(fitted.members, problem)
-        errors = se3.minus(problem.target, terms.point)
-        outcomes.append((calibrate(step.calibration, terms, errors)[1], fitted, terms, errors))
-    _, fitted, terms, errors = min(outcomes, key=lambda outcome: outcome[0])
-    predictive, _ = calibrate(step.calibration, terms, errors)
-    step.network = fitted.members[-1]
-    if takes_pose:
-        _, frame, _, jitter, _ = problem.context
-        step.guard.fit(step.calibration(terms).sum(1), frame, jitter)
+    with seeded(settings.seed, device):
+        step = PoseStep(_architecture(dataset.description, settings)).to(device)
+        step.history.period.fill_(dataset.description.period)
+        problem, options = _fit(step, rows, reference, folds, settings.effort, advance)
+    choice, terms, errors, predictive = _choose(step, problem, options)
 
     results = step.finish(rows, terms, *problem.context)
     axes_of_body = step.so3.embed(results[:, 3:7]).reshape(-1, 3, 3)
@@ -95,22 +63,95 @@ def _train(
         results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6).cpu().numpy()[kept],
         groups[kept],
     )
+    constant = second_moment(SE3().to(device).minus(reference, _baseline(step, rows, reference)))
     summary = Summary(
         frames=len(rows),
         recordings=dataset.names,
-        choice=fitted.choice,
-        constant_covariance=tuple(second_moment(se3.minus(reference, baseline)).flatten().tolist()),
+        choice=choice,
+        constant_covariance=tuple(constant.flatten().tolist()),
     )
     manifest = Manifest(
-        inputs=inputs,
-        architecture=architecture,
+        inputs=dataset.description,
+        architecture=step.architecture,
         predictive=predictive,
         novelty_limit=novelty_limit(terms.novelty),
         summary=summary,
     )
-    step.cpu()
-    weights = {name: value.numpy() for name, value in step.state_dict().items()}
+    weights = {name: value.numpy() for name, value in step.cpu().state_dict().items()}
     return Model(manifest, export_graph(step, rows[:4].cpu().clone()), weights, holdout)
+
+
+def _architecture(inputs: InputDescription, settings: TrainingSettings) -> Architecture:
+    takes_pose, thesis = "pose" in inputs.types, settings.method == "thesis"
+    width, depth, dropout = (
+        THESIS_SHAPE if thesis else CORRECTION_SHAPE if takes_pose else REGRESSION_SHAPE
+    )
+    return Architecture(
+        takes_pose=takes_pose,
+        features=len(inputs.feature_names),
+        width=width,
+        depth=depth,
+        dropout=dropout,
+        image=inputs.image.shape if inputs.image else None,
+        thesis=settings.thesis if thesis else None,
+    )
+
+
+def _baseline(step: PoseStep, rows: Tensor, reference: Tensor) -> Tensor:
+    """Return the poses that a user has without a model: the estimator's, or else the mean."""
+    if step.architecture.takes_pose:
+        return torch.cat([rows[:, 2:5], unit(rows[:, 5:9])], -1)
+    se3 = SE3().to(rows.device)
+    return se3.project(se3.embed(reference).mean(0)).expand_as(reference)
+
+
+def _fit(
+    step: PoseStep, rows: Tensor, reference: Tensor, folds: Tensor, effort: float, advance: Advance
+) -> tuple[Problem, list[Fitted]]:
+    """Return the rows as the network sees them, and the models to choose from."""
+    if step.image:
+        step.image.fit(rows[:: 1 + len(rows) // CHUNK, -math.prod(step.image.shape) :])
+    if step.architecture.takes_pose:
+        axes = choose_axes(step, _baseline(step, rows, reference), reference)
+        problem = _encode(step, *_with_restarts(rows, reference, folds))
+    else:
+        problem = _encode(step, [rows], reference, folds)
+
+    network = step.network
+    if isinstance(network, ThesisNetwork):
+        options = [
+            Fitted(fit_thesis([network], [problem], effort, advance)[0], "the thesis's method")
+        ]
+    elif step.architecture.takes_pose:
+        members, choice = fit_correction(step, problem, effort, advance)
+        options = [Fitted(members, f"{choice}, {axes}"), fit_constant_model(step, problem)]
+    else:
+        assert isinstance(network, EvidentialNetwork)
+        team = fit_regression([network], [problem], effort, advance)[0]
+        options = [Fitted(team, "a network that predicts the pose itself")]
+    return problem.select(slice(len(rows))), options
+
+
+def _choose(
+    step: PoseStep, problem: Problem, options: Sequence[Fitted]
+) -> tuple[str, Terms, Tensor, Predictive]:
+    """Give the step the sharpest option, calibrated. Return its out-of-fold results."""
+    se3, outcomes = SE3().to(problem.x.device), []
+    for fitted in options:
+        terms = out_of_fold(fitted.members, problem)
+        errors = se3.minus(problem.target, terms.point)
+        calibration = copy.deepcopy(step.calibration)
+        if step.architecture.thesis:  # Its covariances go out as published; risk is still fitted.
+            predictive, size = fit_student_t(ellipsoids(errors, calibration(terms).sum(1))[0], 6)
+        else:
+            predictive, size = calibrate(calibration, terms, errors)
+        outcomes.append((size, fitted, calibration, terms, errors, predictive))
+    _, fitted, step.calibration, terms, errors, predictive = min(outcomes, key=lambda o: o[0])
+    step.network = fitted.members[-1]
+    if step.architecture.takes_pose:
+        _, frame, _, jitter, *_ = problem.context
+        step.guard.fit(step.calibration(terms).sum(1), frame, jitter)
+    return fitted.choice, terms, errors, predictive
 
 
 def _with_restarts(

@@ -8,6 +8,7 @@ from support import (
     assert_same_matrices,
     coverage,
     frames_of,
+    image_run,
     keypoint_run,
     noisy_run,
     write_folder,
@@ -22,6 +23,8 @@ from evidential_pose.nn.step import PoseStep
 from evidential_pose.simulation import simulate
 
 FRAMES = {
+    "thesis_model": lambda: frames_of(noisy_run(9, 50)[2]),
+    "image_model": lambda: ep.Frames(np.arange(20), images=image_run(9, 20)[2]),
     "pose_model": lambda: frames_of(noisy_run(9, 200)[2]),
     "tracker_model": lambda: frames_of(*simulate(9, 8)[2:4]),
     "keypoint_model": lambda: frames_of(*keypoint_run(9, 200)[2:]),

@@ -7,9 +7,9 @@ from scipy.spatial.transform import Rotation
 from transforms3d import quaternions
 
 from evidential_pose import poses
-from evidential_pose.manifolds import SE3, SO3, Euclidean
+from evidential_pose.manifolds import SE2, SE3, SO3, Circle, Euclidean, Sphere
 
-MANIFOLDS = [Euclidean(4), SO3(), SE3()]
+MANIFOLDS = [Euclidean(4), Circle(), Sphere(), SE2(), SO3(), SE3()]
 each_manifold = pytest.mark.parametrize("m", MANIFOLDS, ids=lambda m: type(m).__name__)
 seeds = st.integers(0, 2**31)
 
@@ -79,3 +79,32 @@ def test_so3_gradients_are_finite_at_zero_and_pi(angle, dtype):
     assert float(back.detach().norm()) == pytest.approx(angle, abs=1e-5)
     assert step.grad.isfinite().all()
     assert angle > 1 or torch.allclose(step.grad, torch.ones(3, dtype=dtype))
+
+
+@each_manifold
+@pytest.mark.parametrize("angle", [0.0, np.pi])
+def test_every_manifold_has_finite_gradients_at_zero_and_pi(m, angle):
+    start = points(m, 0).requires_grad_()
+    step = torch.zeros(len(start), m.dim, dtype=torch.float64)
+    step[:, -1] = angle
+    error = m.minus(m.plus(start, step).detach(), start)
+    error.square().sum().backward()
+    torch.testing.assert_close(error.norm(dim=1), step.norm(dim=1))
+    assert start.grad.isfinite().all()
+
+
+@given(seed=seeds)
+def test_the_sphere_and_the_circle_agree_with_scipy(seed):
+    a, b = points(Sphere(), seed, 2)
+    angle = Rotation.align_vectors([b.numpy()], [a.numpy()])[0].magnitude()
+    assert float(Sphere().minus(b, a).norm()) == pytest.approx(angle)
+    a, b = 5 * points(Circle(), seed, 2)
+    turn = Rotation.from_rotvec([0, 0, float(b)]) * Rotation.from_rotvec([0, 0, -float(a)])
+    assert float(Circle().minus(b, a)) == pytest.approx(turn.as_rotvec()[2])
+
+
+@pytest.mark.parametrize("z", [-1.0, 1.0])
+def test_the_spheres_axes_are_sound_at_the_poles(z):
+    pole = torch.tensor([0, 0, z])
+    axes = torch.cat([Sphere().tangent_map(pole), pole[None]])
+    torch.testing.assert_close(axes @ axes.T, torch.eye(3))

@@ -5,7 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import assert_same_matrices, keypoint_run, noisy_run, write_folder
+from support import (
+    assert_same_matrices,
+    image_run,
+    keypoint_run,
+    noisy_run,
+    write_folder,
+    write_images,
+)
 
 import evidential_pose as ep
 from evidential_pose.simulation import simulate
@@ -165,3 +172,33 @@ def test_a_bad_start_ends_in_one_line(live, pose_model_path, parameter, message)
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
     assert message in done.stderr.splitlines()[-1]
+
+
+def test_images_are_served_raw_and_compressed(live, image_model_path, image_model, tmp_path):
+    from sensor_msgs.msg import Image
+
+    stamps, _, pictures, _ = image_run(44, 12)
+    expected = ep.Predictor(image_model, device="cpu").run(ep.Frames(stamps, images=pictures))
+    with live.live_node(image_model_path) as probe:
+        publisher = probe.publisher(Image, "input/image")
+        for stamp, picture in zip(stamps[:6].tolist(), pictures, strict=False):
+            padded = np.pad(picture[..., ::-1].reshape(48, -1), ((0, 0), (0, 4)))
+            message = Image(height=48, width=48, step=148, encoding="bgr8", data=padded.tobytes())
+            message.header.stamp.sec, message.header.stamp.nanosec = divmod(stamp, 10**9)
+            probe.send(publisher, message)
+        probe.node.destroy_publisher(publisher)
+        folder = write_images(write_folder(tmp_path / "run", stamps), stamps[6:], pictures[6:])
+        command = [sys.executable, "-m", "evidential_pose", "replay", folder, "--image-topic"]
+        subprocess.run([*command, f"{probe.namespace}/input/image"], check=True, timeout=60)
+        assert_published(probe, expected)
+
+
+def test_the_thesis_method_is_served(live, thesis_model_path, thesis_model):
+    stamps, _, estimate = noisy_run(40, 20, bursts=False)
+    with live.live_node(thesis_model_path) as probe:
+        publisher = probe.publisher(live.PoseStamped, "input/pose")
+        for message in calm_messages(live, 20):
+            probe.send(publisher, message)
+        assert_published(
+            probe, ep.Predictor(thesis_model, device="cpu").run(ep.Frames(stamps, estimate))
+        )

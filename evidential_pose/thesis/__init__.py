@@ -1,0 +1,1 @@
+"""Boumerdassi's evidential regression on manifolds, with the errata of docs/method.md applied."""
