@@ -21,6 +21,7 @@ setup(
         (f"share/{PACKAGE}/config", glob("config/*.yaml")),
     ],
     install_requires=[
+        "Jinja2>=3.0",
         "matplotlib>=3.6",
         "numpy>=1.26",
         "onnx>=1.17",

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evidential_pose.api import evaluate, predict, train
+    from evidential_pose.api import evaluate, evaluate_topic, predict, train
     from evidential_pose.errors import EvidentialPoseError
     from evidential_pose.estimates import Estimate, Estimates
     from evidential_pose.estimates_file import save_estimates
@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from evidential_pose.inputs.description import Sources
     from evidential_pose.model_file import Model, load_model
     from evidential_pose.predictor import Predictor
+    from evidential_pose.recordings.inspection import inspect
     from evidential_pose.regressor import fit, fit_many
     from evidential_pose.settings import (
+        LineupSettings,
         TakeoverSettings,
         ThesisSettings,
         Tolerance,
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that the node and `--help` import only what they need.
 _MODULES = {
-    "api": ("evaluate", "predict", "train"),
+    "api": ("evaluate", "evaluate_topic", "predict", "train"),
     "errors": ("EvidentialPoseError",),
     "estimates": ("Estimate", "Estimates"),
     "estimates_file": ("save_estimates",),
@@ -30,8 +32,15 @@ _MODULES = {
     "inputs.description": ("Sources",),
     "model_file": ("Model", "load_model"),
     "predictor": ("Predictor",),
+    "recordings.inspection": ("inspect",),
     "regressor": ("fit", "fit_many"),
-    "settings": ("TakeoverSettings", "ThesisSettings", "Tolerance", "TrainingSettings"),
+    "settings": (
+        "LineupSettings",
+        "TakeoverSettings",
+        "ThesisSettings",
+        "Tolerance",
+        "TrainingSettings",
+    ),
 }
 __all__ = [
     "Estimate",
@@ -39,6 +48,7 @@ __all__ = [
     "EvidentialPoseError",
     "Frame",
     "Frames",
+    "LineupSettings",
     "Model",
     "Predictor",
     "Sources",
@@ -47,8 +57,10 @@ __all__ = [
     "Tolerance",
     "TrainingSettings",
     "evaluate",
+    "evaluate_topic",
     "fit",
     "fit_many",
+    "inspect",
     "load_model",
     "predict",
     "save_estimates",

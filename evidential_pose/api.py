@@ -1,50 +1,44 @@
-"""The command line's jobs as functions."""
+"""The command line's jobs as functions. Each imports only what it needs."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from tqdm import tqdm
+from typing import TYPE_CHECKING
 
 from evidential_pose.engines import resolve_device
 from evidential_pose.errors import RecordingError
 from evidential_pose.estimates import Estimates
-from evidential_pose.evaluation.evaluation import Evaluation
-from evidential_pose.evaluation.metrics import figures
-from evidential_pose.evaluation.scored import pool, score_frames
 from evidential_pose.files import PathLike
+from evidential_pose.frames import Frames
 from evidential_pose.inputs.description import Sources
 from evidential_pose.model_file import Model
 from evidential_pose.predictor import Predictor
 from evidential_pose.recordings import Recording, read_recording
-from evidential_pose.settings import TakeoverSettings, TrainingSettings
-from evidential_pose.takeover.risk import box_matrix
+from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
+if TYPE_CHECKING:
+    from evidential_pose.evaluation.evaluation import Evaluation
+
+Recordings = PathLike | Sequence[PathLike]
 logger = logging.getLogger("evidential_pose")
 
 
-def _paths(recordings: PathLike | Sequence[PathLike]) -> list[Path]:
-    paths = (
-        [recordings]
-        if isinstance(recordings, str) or not isinstance(recordings, Sequence)
-        else recordings
-    )
-    if not paths:
+def _paths(recordings: Recordings) -> list[Path]:
+    if isinstance(recordings, str) or not isinstance(recordings, Sequence):
+        return [Path(recordings)]
+    if not recordings:
         raise RecordingError("no recording was given; name at least one")
-    return [Path(path) for path in paths]
+    return [Path(path) for path in recordings]
 
 
-def _read(path: PathLike, sources: Sources | None, **options: Any) -> Recording:
-    recording = read_recording(path, sources, **options)
+def _told(recording: Recording) -> Recording:
     for note in recording.notes:
-        logger.warning("%s: %s", path, note)
+        logger.warning("%s: %s", recording.path, note)
     return recording
 
 
 def train(
-    recordings: PathLike | Sequence[PathLike],
+    recordings: Recordings,
     settings: TrainingSettings | None = None,
     *,
     sources: Sources | None = None,
@@ -52,17 +46,28 @@ def train(
     progress: bool = True,
 ) -> Model:
     """Train and calibrate a model on recordings that have a reference pose."""
-    device = resolve_device(device)
-    settings = settings or TrainingSettings()
-    runs = [_read(path, sources, image_size=settings.image_size) for path in _paths(recordings)]
+    from tqdm import tqdm
+
     from evidential_pose.training.dataset import build_dataset
 
-    dataset = build_dataset(runs, settings.max_reference_gap)
+    settings, device = settings or TrainingSettings(), resolve_device(device)
+    runs = [
+        _told(read_recording(path, sources, image_size=settings.image_size))
+        for path in _paths(recordings)
+    ]
+    dataset = build_dataset(runs, settings)
     from evidential_pose.training.pipeline import train_model
 
     shape = "training {percentage:3.0f}%|{bar}| {elapsed}"
     with tqdm(total=1.001, bar_format=shape, disable=not progress, mininterval=0.5) as bar:
         return train_model(dataset, settings, device, bar.update)
+
+
+def frames_for(model: Model, recording: PathLike, sources: Sources | None) -> Frames:
+    """Read the streams that a model takes."""
+    return _told(
+        read_recording(recording, sources, like=model.manifest.inputs, reference=False)
+    ).frames
 
 
 def predict(
@@ -74,29 +79,48 @@ def predict(
     device: str = "auto",
 ) -> Estimates:
     """Return what the node would have published for a recording. No reference is needed."""
-    frames = _read(recording, sources, like=model.manifest.inputs, reference=False).frames
-    return Predictor(model, settings, device).run(frames)
+    return Predictor(model, settings, device).run(frames_for(model, recording, sources))
+
+
+def lineup_for(model: Model) -> LineupSettings:
+    """Return the lining-up that the model was trained with, for whole recordings."""
+    return model.manifest.lineup.updated({"span": LineupSettings().span})
 
 
 def evaluate(
     model: Model,
-    recordings: PathLike | Sequence[PathLike],
+    recordings: Recordings,
     settings: TakeoverSettings | None = None,
     *,
     sources: Sources | None = None,
+    lineup: LineupSettings | None = None,
     device: str = "auto",
-) -> Evaluation:
-    """Score a model on recordings that have a reference pose."""
-    predictor, manifest = Predictor(model, settings, device), model.manifest
-    box = box_matrix(predictor.settings.tolerance)
-    parts, warnings, frames = [], [], 0
-    paths = _paths(recordings)
-    for path in paths:
-        recording = _read(path, sources, like=manifest.inputs)
-        truth = recording.reference_poses(manifest.inputs.max_reference_gap)
-        parts.append(score_frames(recording, predictor.run(recording.frames), truth, box))
-        frames += int(np.isfinite(truth[:, 0]).sum())
-        if recording.fingerprint() in manifest.summary.recordings:
-            warnings.append(f"{path} was trained on, so these figures flatter the model")
-    scored, constant = pool(parts), np.reshape(manifest.summary.constant_covariance, (6, 6))
-    return Evaluation(list(map(str, paths)), figures(scored, frames, constant), warnings, scored)
+) -> "Evaluation":
+    """Score a model on recordings that have a reference pose, lined up as in training."""
+    from evidential_pose.evaluation.scoring import Scoring
+
+    predictor = Predictor(model, settings, device)
+    scoring = Scoring(model, predictor.settings.tolerance, lineup or lineup_for(model))
+    for path in _paths(recordings):
+        recording = read_recording(path, sources, like=model.manifest.inputs)
+        scoring.add(recording, predictor.stream(recording.frames))
+    return scoring.result()
+
+
+def evaluate_topic(
+    topic: str,
+    recordings: Recordings,
+    tolerance: Tolerance | None = None,
+    *,
+    reference: str | None = None,
+    lineup: LineupSettings | None = None,
+) -> "Evaluation":
+    """Score the covariance on a recorded PoseWithCovarianceStamped or Odometry topic."""
+    from evidential_pose.evaluation.recorded import read_recorded
+    from evidential_pose.evaluation.scoring import Scoring
+
+    tolerance = tolerance or Tolerance()
+    scoring = Scoring(None, tolerance, lineup or LineupSettings())
+    for path in _paths(recordings):
+        scoring.add(*read_recorded(path, topic, reference, tolerance))
+    return scoring.result()

@@ -1,6 +1,6 @@
 """What a predictor returns: one estimate live, or a recording's worth in columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -46,6 +46,19 @@ class Estimates:
     covariance: Floats
     aleatoric: Floats
     epistemic: Floats
+
+    @classmethod
+    def joined(cls, chunks: Iterable["Estimates"], count: int) -> "Estimates":
+        """Join chunks of `count` rows in all."""
+        numbers = np.empty(count, np.int64), np.empty(count)
+        matrices = (np.empty((count, 6, 6)) for _ in range(3))
+        whole = cls(*numbers, [""] * count, [""] * count, np.empty((count, 7)), *matrices)
+        start = 0
+        for chunk in chunks:
+            rows = slice(start, start := start + len(chunk.risk))
+            for name, values in vars(chunk).items():
+                getattr(whole, name)[rows] = values
+        return whole
 
     def __iter__(self) -> Iterator[Estimate]:
         basics = zip(

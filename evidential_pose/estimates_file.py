@@ -1,6 +1,6 @@
 """Save estimates as CSV, or as a bag of the node's topics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError
-from evidential_pose.estimates import Estimates
+from evidential_pose.estimates import Estimate
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
 from evidential_pose.recordings.bag_writer import write_mcap
@@ -28,7 +28,7 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def save_estimates(estimates: Estimates, path: PathLike) -> None:
+def save_estimates(estimates: Iterable[Estimate], path: PathLike) -> None:
     """Write a .csv or an .mcap file; an existing one is replaced only by a complete one."""
     if check_suffix(path) == ".mcap":
         types = {f"/evidential_pose/{name}": kind for name, kind in OUTPUT_TYPES.items()}
@@ -37,13 +37,13 @@ def save_estimates(estimates: Estimates, path: PathLike) -> None:
             for estimate in estimates
             for topic, data in zip(types, serialise(estimate), strict=False)
         )
-        write_mcap(path, types, messages)
+        write_mcap(path, types, messages, latched=["/evidential_pose/takeover"])
         return
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         file.writelines(_csv_lines(estimates))
 
 
-def _csv_lines(estimates: Estimates) -> Iterator[bytes]:
+def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
     # A JSON list is the shortest text that reads back exactly, and is written far faster than repr.
     yield ",".join(COLUMNS).encode() + b"\n"
     for estimate in estimates:

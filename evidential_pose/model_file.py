@@ -15,7 +15,7 @@ from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import ModelError, SettingsError
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.inputs.description import InputDescription
-from evidential_pose.settings import ThesisSettings
+from evidential_pose.settings import LineupSettings, ThesisSettings
 
 FORMAT_VERSION = 1
 
@@ -43,6 +43,9 @@ class Predictive(_Record):
     scale: float = Field(gt=0)
 
 
+GAUSSIAN = Predictive(dof=1e4, scale=1)
+
+
 class Summary(_Record):
     """What training saw and chose."""
 
@@ -59,6 +62,7 @@ class Manifest(_Record):
 
     format_version: int = FORMAT_VERSION
     inputs: InputDescription
+    lineup: LineupSettings
     architecture: Architecture
     predictive: Predictive
     novelty_limit: float = Field(gt=0)

@@ -6,6 +6,8 @@ from scipy.spatial.transform import Rotation
 from evidential_pose.arrays import Bools, Floats
 from evidential_pose.inputs.stream import MAX_POSITION, QUATERNION_SLACK
 
+IDENTITY = np.array([0.0, 0, 0, 0, 0, 0, 1])
+
 
 def rotation_of(poses: Floats) -> Rotation:
     """Return the poses' rotations."""
@@ -39,3 +41,35 @@ def moved(poses: Floats, steps: Floats) -> Floats:
 def in_body(errors: Floats, poses: Floats) -> Floats:
     """Return (n, 6) errors along the poses' own axes."""
     return np.asarray(errors.reshape(-1, 2, 3) @ rotation_of(poses).as_matrix()).reshape(-1, 6)
+
+
+def body_axes(poses: Floats) -> Floats:
+    """Return the (n, 6, 6) rotations from errors along the poses' own axes to the parent's."""
+    blocks = np.zeros((len(poses), 6, 6))
+    blocks[:, :3, :3] = blocks[:, 3:, 3:] = rotation_of(poses).as_matrix()
+    return blocks
+
+
+def compose(a: Floats, b: Floats) -> Floats:
+    """Return a b: the pose b, which is given in a's frame, in a's parent."""
+    turn = rotation_of(a)
+    return join(a[..., :3] + turn.apply(np.array(b[..., :3])), turn * rotation_of(b))
+
+
+def inverse(poses: Floats) -> Floats:
+    """Return the parent's pose in each pose's frame."""
+    turn = rotation_of(poses).inv()
+    return join(-turn.apply(np.array(poses[..., :3])), turn)
+
+
+def robust_mean(poses: Floats) -> Floats:
+    """Return the centre of the main cluster of (n, 7) poses."""
+    sample = poses[:: -(-len(poses) // 200), 3:]
+    middle = sample[np.median(np.abs(sample @ sample.T), 1).argmax()]
+    centre: Floats = np.r_[np.median(poses[:, :3], 0), middle]
+    for _ in range(5):
+        errors = error(poses, centre).reshape(-1, 2, 3)
+        sizes = (errors**2).sum(-1)
+        weights = 1 / (1 + (sizes / (4 * np.median(sizes, 0) + 1e-18)).sum(1)) ** 2
+        centre = moved(centre, weights @ errors.reshape(-1, 6) / weights.sum())
+    return centre

@@ -1,6 +1,7 @@
 """The core that the node, the command line and Python callers share."""
 
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.assessor import UNUSABLE, Assessor, Verdict
 from evidential_pose.takeover.flag import Flag
 
-CHUNK = 256
+CHUNK_NUMBERS = 2**18
 
 
 class Predictor:
@@ -85,36 +86,36 @@ class Predictor:
 
     def run(self, frames: Frames) -> Estimates:
         """Take a recording's frames, from a fresh history."""
+        return Estimates.joined(self.stream(frames), len(frames))
+
+    def stream(self, frames: Frames) -> Iterator[Estimates]:
+        """Do as `run` does, but yield the results in chunks, so that memory stays bounded."""
         self.reset()
-        table = np.full((len(frames), layout.COVARIANCES.stop), np.nan)
-        risks, reasons = np.ones(len(frames)), []
-        rows, remaining = np.empty((CHUNK, self._stream.row_size)), iter(frames)
-        for start in range(0, len(frames), CHUNK):
-            chunk = list(itertools.islice(remaining, CHUNK))
-            faults = [
-                self._stream.push(frame, row) for frame, row in zip(chunk, rows, strict=False)
-            ]
-            passed = np.flatnonzero([not fault for fault in faults])
-            verdicts: list[Verdict] = []
-            if len(passed):
-                results = self.engine(rows[passed])
-                verdicts = self._assessor.assess(results)
-                usable = [verdict.cause != UNUSABLE for verdict in verdicts]
-                table[start + passed[usable]] = results[usable, : table.shape[1]]
-                risks[start + passed] = [verdict.risk for verdict in verdicts]
-            causes = (verdict.cause for verdict in verdicts)
-            reasons += [
-                self._refuse(fault) if fault else self._decide(frame.stamp_ns, next(causes))
-                for frame, fault in zip(chunk, faults, strict=True)
-            ]
-        total, aleatoric, epistemic = (
-            table[:, layout.COVARIANCES].reshape(-1, 3, 6, 6).swapaxes(0, 1)
-        )
-        poses = table[:, layout.POSE]
-        frame_ids = [self._frame_id or name for name in frames.frame_ids or [""] * len(frames)]
-        return Estimates(
-            frames.stamps_ns, risks, reasons, frame_ids, poses, total, aleatoric, epistemic
-        )
+        size = int(np.clip(CHUNK_NUMBERS // self._stream.row_size, 8, 1024))
+        rows, remaining = np.empty((size, self._stream.row_size)), iter(frames)
+        while chunk := list(itertools.islice(remaining, size)):
+            yield self._run_chunk(chunk, rows)
+
+    def _run_chunk(self, chunk: list[Frame], rows: Floats) -> Estimates:
+        faults = [self._stream.push(frame, row) for frame, row in zip(chunk, rows, strict=False)]
+        passed = np.flatnonzero([not fault for fault in faults])
+        table, risks = np.full((len(chunk), layout.COVARIANCES.stop), np.nan), np.ones(len(chunk))
+        verdicts: list[Verdict] = []
+        if len(passed):
+            results = self.engine(rows[passed])
+            verdicts = self._assessor.assess(results)
+            usable = [verdict.cause != UNUSABLE for verdict in verdicts]
+            table[passed[usable]] = results[usable, : table.shape[1]]
+            risks[passed] = [verdict.risk for verdict in verdicts]
+        causes = (verdict.cause for verdict in verdicts)
+        reasons = [
+            self._refuse(fault) if fault else self._decide(frame.stamp_ns, next(causes))
+            for frame, fault in zip(chunk, faults, strict=True)
+        ]
+        stamps = np.array([frame.stamp_ns for frame in chunk])
+        frame_ids = [self._frame_id or frame.frame_id for frame in chunk]
+        matrices = table[:, layout.COVARIANCES].reshape(-1, 3, 6, 6).swapaxes(0, 1)
+        return Estimates(stamps, risks, reasons, frame_ids, table[:, layout.POSE], *matrices)
 
     def _refuse(self, fault: str) -> str:
         if fault != LATE:  # A straggler says nothing against the newer estimate before it.

@@ -15,7 +15,7 @@ from evidential_pose import manifolds
 from evidential_pose.arrays import Bools, Floats
 from evidential_pose.engines import resolve_device
 from evidential_pose.errors import TrainingError
-from evidential_pose.model_file import Predictive
+from evidential_pose.model_file import GAUSSIAN
 from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.means import Regression
@@ -59,7 +59,7 @@ class Regressor:
         self._calibration = Calibration(manifold.dim)
         self._gain = torch.ones((), dtype=torch.float64)
         self._novelty_limit = math.inf
-        self._predictive = Predictive(dof=1e4, scale=1)
+        self._predictive = GAUSSIAN
         self.gate = float(chdtri(manifold.dim, 1 - COVERAGE))
         """The squared Mahalanobis distance that holds 95% of the errors."""
 

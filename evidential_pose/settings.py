@@ -115,6 +115,19 @@ class ThesisSettings(Settings):
     """Rows in each step."""
 
 
+class LineupSettings(Settings):
+    """How the reference is put beside the estimate."""
+
+    max_reference_gap: float = Field(default=0.25, gt=0, lt=1e6)
+    """The reference is not interpolated across a longer gap (s)."""
+    clock_offset: float = Field(default=0.0, gt=-(2**31), lt=2**31)
+    """Added to the reference's stamps (s)."""
+    span: tuple[float, float] = (0.0, 1e10)
+    """Only frames between these times count (s from each recording's start)."""
+    align: tuple[Literal["clock", "world", "body", "drift", "auto", "none"], ...] = ()
+    """What to fit per recording and remove; auto is whatever is found, none skips the checks."""
+
+
 class TrainingSettings(Settings):
     """The defaults need no tuning."""
 
@@ -122,8 +135,7 @@ class TrainingSettings(Settings):
     """The same seed, data and machine give the same model."""
     effort: float = Field(default=1.0, gt=0, le=100)
     """Scales the number of training steps."""
-    max_reference_gap: Positive = 0.25
-    """The reference is not interpolated across a longer gap (s)."""
+    lineup: LineupSettings = Field(default_factory=LineupSettings)
     image_size: int = Field(default=64, ge=8, le=MAX_SIDE)
     """Images are shrunk to this longer side (pixels)."""
     method: Literal["default", "thesis"] = "default"

@@ -3,10 +3,12 @@
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 from evidential_pose.cli import options
 from evidential_pose.errors import EvidentialPoseError, SettingsError
@@ -22,6 +24,20 @@ app = Typer(
 
 
 @app.command()
+def inspect(
+    recording: options.RecordingPath,
+    json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
+) -> None:
+    """List a recording's topics, TF tree and stamp faults, and suggest a `train` command."""
+    from json import dumps
+
+    from evidential_pose.recordings import inspection
+
+    found = inspection.inspect(recording)
+    print(dumps(found, indent=1) if json else inspection.describe(found))
+
+
+@app.command()
 def train(
     recordings: options.RecordingPaths,
     output: Annotated[Path, Option(help="The model file to write.")],
@@ -32,6 +48,9 @@ def train(
     features: options.Features = None,
     image: options.Image = None,
     reference: options.Reference = None,
+    align: options.Align = None,
+    clock_offset: options.ClockOffset = None,
+    span: options.Span = None,
 ) -> None:
     """Train a model on recordings that have a reference pose."""
     from evidential_pose import Sources, api
@@ -40,8 +59,8 @@ def train(
     sources = Sources(pose=pose, features=features, image=image, reference=reference)
     check_output(output, [*options.files_of(recordings, sources), *filter(None, [config])])
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
-    if seed is not None:
-        settings = settings.updated({"seed": seed})
+    lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
+    settings = settings.updated({"seed": settings.seed if seed is None else seed, "lineup": lineup})
     model = api.train(recordings, settings, sources=sources, device=device)
     model.save(output)
     summary = model.manifest.summary
@@ -62,7 +81,7 @@ def predict(
     image: options.Image = None,
 ) -> None:
     """Write what the node would have published for a recording."""
-    from evidential_pose import Sources, api, load_model
+    from evidential_pose import Predictor, Sources, api, load_model
     from evidential_pose.estimates_file import check_suffix, save_estimates
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
@@ -71,20 +90,21 @@ def predict(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
     )
     check_suffix(output)
-    estimates = api.predict(loaded, recording, settings, sources=sources, device=device)
-    save_estimates(estimates, output)
-    print(
-        f"{len(estimates.risk)} frames: {(~estimates.answered).sum()} refused, "
-        f"{estimates.takeover.sum()} with takeover. Wrote {output}."
-    )
+    frames = api.frames_for(loaded, recording, sources)
+    save_estimates(chain.from_iterable(Predictor(loaded, settings, device).stream(frames)), output)
+    print(f"Wrote the results for {len(frames)} frames to {output}.")
 
 
 @app.command()
 def evaluate(
-    model: options.ModelPath,
-    recordings: options.RecordingPaths,
+    paths: Annotated[
+        list[Path], Argument(metavar="MODEL RECORDING...", help="With --topic, no model.")
+    ],
     report: Annotated[Path | None, Option(help="An HTML page to write.")] = None,
     json: Annotated[Path | None, Option(help="A JSON file to write.")] = None,
+    topic: Annotated[
+        str | None, Option(help="Score this recorded topic's covariance, not a model.")
+    ] = None,
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
@@ -93,20 +113,32 @@ def evaluate(
     features: options.Features = None,
     image: options.Image = None,
     reference: options.Reference = None,
+    align: options.Align = None,
+    clock_offset: options.ClockOffset = None,
+    span: options.Span = None,
 ) -> None:
-    """Score a model on recordings that have a reference pose."""
-    from evidential_pose import Sources, api, load_model
+    """Score a model, or a recorded topic, on recordings that have a reference pose."""
+    from evidential_pose import LineupSettings, Sources, api, load_model
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
-    loaded, sources = (
-        load_model(model),
-        Sources(pose=pose, features=features, image=image, reference=reference),
-    )
+    sources = Sources(pose=pose, features=features, image=image, reference=reference)
+    if not topic and len(paths) < 2:
+        raise SettingsError("name a model and a recording, or a recording and its --topic")
+    model = None if topic else load_model(paths[0])
+    remembered = model.manifest.inputs.sources if model else sources
     for output in filter(None, (report, json)):
-        check_output(
-            output, [model, *options.files_of(recordings, sources, loaded.manifest.inputs.sources)]
+        check_output(output, options.files_of(paths, sources, remembered))
+    lineup = options.lineup_settings(
+        api.lineup_for(model) if model else LineupSettings(), align, clock_offset, span
+    )
+    if model:
+        evaluation = api.evaluate(
+            model, paths[1:], settings, sources=sources, lineup=lineup, device=device
         )
-    evaluation = api.evaluate(loaded, recordings, settings, sources=sources, device=device)
+    else:
+        evaluation = api.evaluate_topic(
+            topic or "", paths, settings.tolerance, reference=reference, lineup=lineup
+        )
     print(evaluation.summary())
     if json:
         evaluation.save_json(json)
@@ -118,6 +150,7 @@ def evaluate(
 def replay(
     recording: options.RecordingPath,
     rate: Annotated[float, Option(help="A multiple of the recorded speed.")] = 1.0,
+    clock: Annotated[bool, Option("--clock", help="Publish the recorded time on /clock.")] = False,
     wait: Annotated[float, Option(help="Seconds to wait for a listener before starting.")] = 10.0,
     pose_topic: Annotated[str, Option(help="Where a folder's poses go.")] = "input/pose",
     features_topic: Annotated[str, Option(help="Where a folder's features go.")] = "input/features",
@@ -125,7 +158,7 @@ def replay(
     frame_id: Annotated[str, Option(help="The frame of a folder's poses.")] = "",
 ) -> None:
     """Publish a recording on live topics. A bag keeps its own topic names."""
-    from evidential_pose.recordings.playback import play
+    from evidential_pose.recordings.playback import play, with_clock
     from evidential_pose.recordings.reading import open_container
     from evidential_pose.ros import require_ros
 
@@ -137,11 +170,13 @@ def replay(
         "image": image_topic,
         "reference": "reference",
     }
-    playback = play(open_container(recording), topics, frame_id)
     require_ros()
     from evidential_pose.ros.replay import replay_alone
 
-    print(f"Published {replay_alone(playback, rate, wait)} messages.")
+    with closing(open_container(recording)) as container:
+        playback = play(container, topics, frame_id)
+        count = replay_alone(with_clock(playback) if clock else playback, rate, wait)
+    print(f"Published {count} messages.")
 
 
 @app.command()

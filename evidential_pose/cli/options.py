@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from evidential_pose.inputs.description import Sources
-    from evidential_pose.settings import TakeoverSettings
+    from evidential_pose.settings import LineupSettings, TakeoverSettings
 
 Six = tuple[float, float, float, float, float, float]
 Seven = tuple[float, float, float, float, float, float, float]
@@ -18,7 +18,21 @@ RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text f
 Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
 Features = Annotated[str | None, Option(help="The features' topic or file; `none` leaves it out.")]
 Image = Annotated[str | None, Option(help="The images' topic or list file.")]
-Reference = Annotated[str | None, Option(help="The true pose's topic or file.")]
+Reference = Annotated[
+    str | None,
+    Option(help="The true pose's topic or file, or still:CAMERA_POSE for a still object."),
+]
+Align = Annotated[
+    str | None,
+    Option(
+        help="What to fit and remove: clock, world, body, drift (joined by commas), auto or none."
+    ),
+]
+Span = Annotated[
+    tuple[float, float] | None,
+    Option(metavar="FROM TO", help="Use only these seconds, counted from each recording's start."),
+]
+ClockOffset = Annotated[float | None, Option(help="Seconds to add to the reference's stamps.")]
 Device = Annotated[str, Option(help="auto, cpu or cuda.")]
 HalfWidths = Annotated[
     Six | None,
@@ -47,13 +61,32 @@ def takeover_settings(
     )
 
 
+def lineup_settings(
+    start: "LineupSettings",
+    align: str | None,
+    clock_offset: float | None,
+    span: tuple[float, float] | None,
+) -> "LineupSettings":
+    """Return the settings with the given options applied."""
+    given = {
+        "align": align and align.replace(",", " ").split(),
+        "clock_offset": clock_offset,
+        "span": span and (span[0], min(span[1], 1e10)),
+    }
+    return start.updated({name: value for name, value in given.items() if value is not None})
+
+
 def files_of(recordings: list[Path], *sources: "Sources") -> list[Path]:
     """Return the files that belong to these recordings, so that no output replaces one."""
+    from evidential_pose.recordings.storage import storage_files
     from evidential_pose.recordings.text import DEFAULT_FILES
 
-    names = [*DEFAULT_FILES.values(), *(name for group in sources for _, name in group if name)]
+    names = [
+        *DEFAULT_FILES.values(),
+        *(name.removeprefix("still:") for group in sources for _, name in group if name),
+    ]
     files = [*recordings, *(path / name for path in recordings for name in names)]
     for path in recordings:
-        if (path / "metadata.yaml").exists():
-            files += [path / "metadata.yaml", *path.glob("*.mcap*"), *path.glob("*.db3*")]
+        if path.is_dir() and not any((path / name).exists() for name in DEFAULT_FILES.values()):
+            files += [path / "metadata.yaml", *storage_files(path)]
     return files

@@ -1,10 +1,14 @@
-"""The result of an evaluation."""
+"""The result of an evaluation, as text, JSON or a page."""
 
 import json
 from dataclasses import dataclass
+from typing import Any
 
+from evidential_pose.arrays import Floats
 from evidential_pose.evaluation.scored import Scored
+from evidential_pose.evaluation.verdict import Verdict, table
 from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.settings import Tolerance
 
 
 @dataclass(frozen=True)
@@ -12,25 +16,31 @@ class Evaluation:
     """Figures pooled over some recordings."""
 
     recordings: list[str]
-    figures: dict[str, float]
+    tolerance: Tolerance
+    verdict: Verdict
+    figures: dict[str, Any]
     warnings: list[str]
     scored: Scored
+    constant: Floats
 
     def summary(self) -> str:
-        """Return the figures and the warnings as lines of text."""
-        lines = [f"{name.replace('_', ' '):24}{value:.6g}" for name, value in self.figures.items()]
-        return "\n".join([*lines, *(f"warning: {warning}" for warning in self.warnings)])
+        """Return the verdict, the figures and the warnings as lines of text."""
+        rows = [("", "this", "constant"), *table(self.figures)]
+        lines = [self.verdict.headline, *(f"- {point}" for point in self.verdict.points), ""]
+        lines += [f"{name:44}{ours:>18}{theirs:>10}".rstrip() for name, ours, theirs in rows]
+        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
 
     def save_json(self, path: PathLike) -> None:
-        """Write the figures."""
-        content = {"recordings": self.recordings, **self.figures, "warnings": self.warnings}
+        """Write the verdict and the figures."""
+        content = {"recordings": self.recordings, "verdict": self.verdict._asdict()}
+        text = json.dumps(content | self.figures | {"warnings": self.warnings}, indent=1)
         with atomic_path(path) as scratch:
-            scratch.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+            scratch.write_text(text + "\n", encoding="utf-8")
 
     def save_report(self, path: PathLike) -> None:
         """Write the HTML page."""
-        from evidential_pose.evaluation.report import render
+        from evidential_pose.evaluation import plots, report
 
+        charts = plots.charts(self.scored, self.figures, self.constant, self.tolerance.max_risk)
         with atomic_path(path) as scratch:
-            page = render(", ".join(self.recordings), self.summary(), self.scored)
-            scratch.write_text(page, encoding="utf-8")
+            scratch.write_text(report.render(self, charts), encoding="utf-8", errors="replace")

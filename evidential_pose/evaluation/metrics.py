@@ -1,31 +1,112 @@
-"""The figures of an evaluation. docs/results.md defines them."""
+"""The figures of an evaluation. docs/recordings.md defines them."""
+
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.evaluation.scored import Scored, ellipsoids
+from evidential_pose.takeover.risk import AXIS_NAMES
 
+LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 GATE = float(chdtri(6, 0.05))
+Reals = NDArray[np.floating]
 
 
-def _size(distances: Floats, log_radii: Floats) -> float:
-    return float(np.sqrt(np.quantile(distances, 0.95)) * np.exp(log_radii.mean()))
+def _coverages(distances: Reals) -> list[float]:
+    return [float((distances <= chdtri(6, 1 - level)).mean()) for level in LEVELS]
 
 
-def figures(scored: Scored, frames: int, constant: Floats) -> dict[str, float]:
-    """Return the figures for `frames` inputs, of which `scored` could be judged."""
-    inside, accepted = scored.distances <= GATE, ~scored.takeover
-    quarters = np.array_split(np.argsort(scored.log_radii, kind="stable"), min(4, len(inside)))
-    baseline = ellipsoids(scored.input_errors, constant)
+def _calibration(distances: Reals, log_radii: Reals) -> dict[str, Any]:
+    quarters = np.array_split(np.argsort(log_radii, kind="stable"), min(4, len(distances)))
+    by_size = [_coverages(distances[rows]) for rows in quarters]
+    return {
+        "coverage": float((distances <= GATE).mean()),
+        "worst_quarter_coverage": min(curve[LEVELS.index(0.95)] for curve in by_size),
+        "nees_mean": float(distances.mean(dtype=np.float64)),
+        "nees_median": float(np.median(distances)),
+        "size": float(
+            np.sqrt(np.quantile(distances, 0.95)) * np.exp(log_radii.mean(dtype=np.float64))
+        ),
+        "coverage_curve": _coverages(distances),
+        "coverage_curves_by_size": by_size,
+    }
+
+
+def trade_off(risk: Reals, missed: Bools, frames: int) -> tuple[Floats, Floats]:
+    """Return, for every cut on risk, the share of frames accepted and their miss rate."""
+    order, counts = np.argsort(risk, kind="stable"), np.arange(1, len(risk) + 1)
+    cuts = np.r_[np.diff(risk[order]) > 0, True]
+    return counts[cuts] / frames, (np.cumsum(missed[order]) / counts)[cuts]
+
+
+def runs(marks: Bools) -> tuple[Ints, Ints]:
+    """Return where each run of marked rows starts, and where it has ended."""
+    edges = np.flatnonzero(np.diff(marks, prepend=False, append=False))
+    return edges[::2], edges[1::2]
+
+
+def _episodes(scored: Scored) -> dict[str, Any]:
+    """An episode is a run of misses. It is missed if the flag stays down all through it."""
+    starts, ends = runs(scored.missed)
+    flagged = np.r_[np.flatnonzero(scored.takeover), len(scored.takeover)]
+    noticed = flagged[np.searchsorted(flagged, starts)]
+    caught = noticed < ends
+    delays = scored.seconds[noticed[caught]] - scored.seconds[starts[caught]]
+    takeovers = int((runs(scored.takeover)[0] > 0).sum())
+    return {
+        "takeovers": takeovers,
+        "takeovers_per_hour": 3600 * takeovers / max(float(scored.seconds[-1]), 1e-9),
+        "episodes": len(starts),
+        "missed_episodes": int((~caught).sum()),
+        "detection_delay_mean": float(delays.mean()) if len(delays) else None,
+        "detection_delay_max": float(delays.max()) if len(delays) else None,
+    }
+
+
+def _bias_and_noise(errors: Reals) -> dict[str, list[float]]:
+    bias = np.median(errors, 0)
+    return {"bias": bias.tolist(), "noise": (1.4826 * np.median(np.abs(errors - bias), 0)).tolist()}
+
+
+def _flip_axis(body_errors: Reals) -> str | None:
+    """Name the object's axis about which half turns cluster, if they do."""
+    turns = body_errors[:, 3:][np.linalg.norm(body_errors[:, 3:], axis=1) > np.radians(160)]
+    if len(turns) < max(3, 0.01 * len(body_errors)):
+        return None
+    values, vectors = np.linalg.eigh((turns.T @ turns).astype(np.float64))
+    if values[-1] < 0.7 * values.sum():
+        return None
+    nearest = int(np.abs(vectors[:, -1]).argmax())
+    axis = vectors[:, -1] * np.sign(vectors[nearest, -1])
+    return AXIS_NAMES[nearest] if axis[nearest] > 0.98 else str(axis.round(2).tolist())
+
+
+def figures(everything: Scored, constant: Floats, max_risk: float) -> dict[str, Any]:
+    """Return the figures, and under `constant` those of the input with a constant covariance."""
+    scored, frames = everything.select(everything.answered), len(everything.seconds)
+    accepted = ~scored.takeover
+    ours = _calibration(scored.distances, scored.log_radii)
+    distances, log_radius = ellipsoids(scored.input_errors, constant)
+    baseline = _calibration(distances, np.full(len(distances), log_radius))
+    shares, rates = trade_off(scored.risk, scored.missed, frames)
+    missed_input = float(scored.input_missed.mean())
+    baseline["autonomy"] = len(accepted) / frames * (missed_input <= max_risk)
     return {
         "frames": frames,
-        "scored": len(inside),
-        "coverage": float(inside.mean()),
-        "worst_quarter_coverage": min(float(inside[rows].mean()) for rows in quarters),
-        "sharpness": _size(*baseline) / max(_size(scored.distances, scored.log_radii), 1e-12),
+        "scored": len(accepted),
+        **ours,
+        "sharpness": baseline["size"] / max(ours["size"], 1e-12),
+        "autonomy": float(shares[rates <= max_risk].max(initial=0)),
         "accepted": float(accepted.sum() / frames),
         "missed_when_accepted": float(scored.missed[accepted].mean()) if accepted.any() else 0.0,
-        "missed_input": float(scored.input_missed.mean()),
+        "missed_input": missed_input,
         "missed_output": float(scored.missed.mean()),
+        **_episodes(everything),
+        "input_error": _bias_and_noise(scored.input_errors),
+        "output_error": _bias_and_noise(scored.errors),
+        "flip_axis": _flip_axis(scored.body_errors),
+        "constant": baseline,
     }

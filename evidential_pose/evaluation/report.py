@@ -1,31 +1,23 @@
-"""An evaluation as one HTML page that needs no network."""
+"""An evaluation as one HTML page that needs no network. Every value is escaped."""
 
 import base64
-import html
-import io
+from collections.abc import Mapping
+from typing import Any
 
-from matplotlib.figure import Figure
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from evidential_pose.evaluation.scored import Scored
+from evidential_pose.evaluation.verdict import amount, table
 from evidential_pose.takeover.risk import AXIS_NAMES
 
 
-def render(title: str, summary: str, scored: Scored) -> str:
-    """Return the page."""
-    figure = Figure(figsize=(11, 7), layout="constrained")
-    for axis, plot in enumerate(figure.subplots(3, 2, sharex=True).T.flat):
-        band = 1.96 * scored.stds[:, 0, axis]
-        plot.fill_between(scored.seconds, -band, band, alpha=0.3)
-        plot.plot(scored.seconds, scored.errors[:, axis], ".", markersize=1)
-        plot.fill_between(
-            scored.seconds, 0, 1, scored.takeover, alpha=0.15, transform=plot.get_xaxis_transform()
-        )
-        plot.set_ylabel(f"{AXIS_NAMES[axis]} error ({'m' if axis < 3 else 'rad'})")
-    image = io.BytesIO()
-    figure.savefig(image, format="png")
-    return (
-        f'<!doctype html><meta charset="utf-8"><title>{html.escape(title)}</title>'
-        f"<h1>{html.escape(title)}</h1><pre>{html.escape(summary)}</pre>"
-        '<img alt="Errors, their 95% bands, and takeovers shaded" '
-        f'src="data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}">'
+def render(evaluation: Any, charts: Mapping[str, bytes]) -> str:
+    """Return the page for an `Evaluation` and its PNG charts."""
+    loader = PackageLoader("evidential_pose", "evaluation")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    return environment.get_template("report.html").render(
+        e=evaluation,
+        rows=table(evaluation.figures),
+        charts={name: base64.b64encode(png).decode() for name, png in charts.items()},
+        amount=amount,
+        axes=AXIS_NAMES,
     )

@@ -1,71 +1,98 @@
-"""Estimates beside the truth, frame by frame."""
+"""Estimates beside the truth, frame by frame, without their matrices."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
-from evidential_pose.errors import RecordingError
 from evidential_pose.estimates import Estimates
-from evidential_pose.recordings import Recording
+
+Singles = NDArray[np.float32]
 
 
 class Scored(NamedTuple):
-    """The frames that have both an estimate and a reference. Errors are along the parent's axes."""
+    """One row for each frame that has a reference. A refused frame has NaN errors."""
 
     seconds: Floats
-    errors: Floats
-    input_errors: Floats
-    distances: Floats
+    errors: Singles
+    """Along the parent's axes."""
+    body_errors: Singles
+    input_errors: Singles
+    distances: Singles
     """Squared Mahalanobis distances."""
-    log_radii: Floats
+    log_radii: Singles
     """Logs of the ellipsoids' geometric mean radii."""
-    stds: Floats
-    """(n, 3, 6): total, aleatoric and epistemic."""
-    risk: Floats
+    stds: Singles
+    term_stds: Singles
+    """(n, 2, 2): aleatoric and epistemic, each as the RMS over position and over rotation."""
+    risk: Singles
     takeover: Bools
     missed: Bools
     input_missed: Bools
 
+    def select(self, rows: Bools) -> "Scored":
+        """Return the marked rows."""
+        return Scored._make(column[rows] for column in self)
 
-def ellipsoids(errors: Floats, covariances: Floats) -> tuple[Floats, Floats]:
+    @property
+    def answered(self) -> Bools:
+        """Where there is an estimate."""
+        return np.isfinite(self.distances)
+
+
+def ellipsoids(errors: NDArray[np.floating], covariances: Floats) -> tuple[Floats, Floats]:
     """Return squared Mahalanobis distances and log mean radii."""
     factors = np.linalg.cholesky(covariances)
-    white = np.linalg.solve(factors, errors[..., None])
-    return (white**2).sum((-1, -2)), np.log(np.diagonal(factors, 0, -2, -1)).mean(-1)
+    white = (np.linalg.inv(factors) @ errors[..., None])[..., 0]
+    return (white**2).sum(-1), np.log(np.diagonal(factors, 0, -2, -1)).mean(-1)
 
 
-def score_frames(recording: Recording, estimates: Estimates, truth: Floats, box: Floats) -> Scored:
+def score_frames(estimates: Estimates, given: Floats | None, truth: Floats, box: Floats) -> Scored:
     """Compare with the truth. `box` maps an error along the object's axes to half-widths."""
-    known = estimates.answered & np.isfinite(truth[:, 0])
-    if not known.any():
-        raise RecordingError(
-            f"{recording.path}: no frame has both an estimate and a reference; "
-            f"the last was refused as {estimates.reasons[-1]!r}"
-        )
-    truth, output = truth[known], estimates.poses[known]
-    given = output if recording.frames.poses is None else recording.frames.poses[known]
+    known = np.isfinite(truth[:, 0])
+    rows = known & estimates.answered
+    truth, output = truth[rows], estimates.poses[rows]
+    given = output if given is None else given[rows]
     errors, input_errors = poses.error(truth, output), poses.error(truth, given)
-    matrices = (estimates.covariance, estimates.aleatoric, estimates.epistemic)
+    body_errors = poses.in_body(errors, output)
+    terms = np.stack(
+        [m.diagonal(0, 1, 2)[rows] for m in (estimates.aleatoric, estimates.epistemic)], 1
+    )
+
+    def spread(values: NDArray[np.floating]) -> Singles:
+        full = np.full((known.sum(), *values.shape[1:]), np.nan, np.float32)
+        full[rows[known]] = values.clip(-1e30, 1e30)
+        return full
+
+    def misses(in_body: Floats) -> Bools:
+        return spread(np.abs(in_body @ box.T).max(1)) > 1
+
+    distances, log_radii = ellipsoids(errors, estimates.covariance[rows])
     return Scored(
-        (estimates.stamps_ns[known] - estimates.stamps_ns.min()) / NS_PER_SECOND,
-        errors,
-        input_errors,
-        *ellipsoids(errors, estimates.covariance[known]),
-        np.sqrt(np.stack([np.diagonal(matrix, 0, 1, 2)[known] for matrix in matrices], 1)),
-        estimates.risk[known],
-        estimates.takeover[known],
-        np.asarray(np.abs(poses.in_body(errors, output) @ box.T).max(1) > 1),
-        np.asarray(np.abs(poses.in_body(input_errors, given) @ box.T).max(1) > 1),
+        seconds=estimates.stamps_ns[known] / NS_PER_SECOND,
+        errors=spread(errors),
+        body_errors=spread(body_errors),
+        input_errors=spread(input_errors),
+        distances=spread(distances),
+        log_radii=spread(log_radii),
+        stds=spread(np.sqrt(estimates.covariance.diagonal(0, 1, 2)[rows])),
+        term_stds=spread(np.sqrt(terms.reshape(-1, 2, 2, 3).mean(-1))),
+        risk=estimates.risk[known].astype(np.float32),
+        takeover=estimates.takeover[known],
+        missed=misses(body_errors),
+        input_missed=misses(poses.in_body(input_errors, given)),
     )
 
 
-def pool(parts: Sequence[Scored]) -> Scored:
-    """Join recordings end to end."""
-    starts = np.cumsum([0, *(part.seconds.max() for part in parts)])
-    shifted = [
-        p._replace(seconds=p.seconds + start) for p, start in zip(parts, starts, strict=False)
-    ]
-    return Scored._make(np.concatenate(columns) for columns in zip(*shifted, strict=True))
+def concatenate(parts: Sequence[Scored]) -> Scored:
+    """Join rows."""
+    return Scored._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+
+
+def end_to_end(recordings: Sequence[Scored]) -> Scored:
+    """Join recordings on one time axis that starts at zero and never runs backwards."""
+    steps = [np.diff(part.seconds, prepend=part.seconds[:1]).clip(0) for part in recordings]
+    return concatenate(recordings)._replace(seconds=np.cumsum(np.concatenate(steps)))

@@ -36,7 +36,6 @@ class InputDescription(BaseModel):
     """Median seconds between frames."""
     longest_gap: float = Field(gt=0)
     """Seconds after which earlier poses are forgotten."""
-    max_reference_gap: float = Field(default=0.25, gt=0)
     far_from_origin: bool = False
     """The truth was never near the origin."""
     frozen_after: int | None = None

@@ -14,6 +14,7 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats
 
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
+CLOCK = "rosgraph_msgs/msg/Clock"
 BOOL = "std_msgs/msg/Bool"
 FLOAT32 = "std_msgs/msg/Float32"
 
@@ -45,8 +46,18 @@ def float64_array(values: Sequence[float] | Floats) -> bytes:
 
 def compressed_image(stamp_ns: int, frame_id: str, kind: str, data: bytes) -> bytes:
     """Return a CompressedImage of a file's bytes."""
-    start = _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND))
-    return start + _string(frame_id, 4) + _string(kind, 4) + struct.pack("<I", len(data)) + data
+    return (
+        clock(stamp_ns)
+        + _string(frame_id, 4)
+        + _string(kind, 4)
+        + struct.pack("<I", len(data))
+        + data
+    )
+
+
+def clock(time_ns: int) -> bytes:
+    """Return a Clock."""
+    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(time_ns, NS_PER_SECOND))
 
 
 def boolean(value: bool) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.messages.decoders import Part
+from evidential_pose.messages.parts import Part
 
 MAX_SKEW = 0.05
 WAITING = 16

@@ -89,6 +89,7 @@ class Correction(Mean):
     The point is relative: a shift and a turn to apply to the input pose along the parent's axes.
     """
 
+    steady: Tensor
     bias_unit: Tensor
     closed: Tensor
 
@@ -100,11 +101,13 @@ class Correction(Mean):
         self.offset = nn.Parameter(torch.zeros(6))
         for parameter in self.layer.parameters():
             nn.init.zeros_(parameter)
+        self.register_buffer("steady", torch.zeros(6))
         self.register_buffer("bias_unit", torch.zeros(6))
         self.register_buffer("closed", torch.zeros(CANDIDATES))
 
-    def allow(self, candidates: Tensor, bias_unit: Tensor) -> None:
-        """Open the gates of the marked candidates, and set the (6,) unit of the bias."""
+    def allow(self, candidates: Tensor, steady: Tensor, bias_unit: Tensor) -> None:
+        """Open the gates of the marked candidates, and set the (6,) start and unit of the bias."""
+        self.steady.copy_(steady)
         self.closed.copy_(torch.where(candidates, -2.0, -1e4))
         self.closed[0] = 0
         self.bias_unit.copy_(bias_unit)
@@ -122,7 +125,9 @@ class Correction(Mean):
         bias = features @ self.linear + self.offset if len(self.linear) else self.offset
         mixed = (gates * offsets).sum(-1, keepdim=True)
         shift, turn = (
-            (frame @ (mixed + (bias * self.bias_unit)[..., None])).reshape(-1, 6).split([3, 3], -1)
+            (frame @ (mixed + (bias * self.bias_unit + self.steady)[..., None]))
+            .reshape(-1, 6)
+            .split([3, 3], -1)
         )
         turn = self.so3.exp(turn)
         position, quaternion = pose.split([3, 4], -1)

@@ -1,97 +1,136 @@
 """A recording as a ROS bag."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from rosbags.highlevel import AnyReader
-from rosbags.typesys import Stores, get_typestore
-
-from evidential_pose.errors import RecordingError
+from evidential_pose.errors import EvidentialPoseError, RecordingError
 from evidential_pose.inputs.images import ImageFormat
-from evidential_pose.messages.decoders import DECODERS
+from evidential_pose.messages.decoders import DECODERS, Decoder, decoder_for, split_source
+from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
+from evidential_pose.recordings.definitions import deserialiser, types_of
+from evidential_pose.recordings.storage import Storage
+from evidential_pose.recordings.tf_tree import TfTree
 from evidential_pose.recordings.track import ImageTrackBuilder, Track, TrackBuilder
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I
 )
-
-
-def is_bag(path: Path) -> bool:
-    """Say whether the path is a bag, not a folder of text files."""
-    return path.is_file() or (path / "metadata.yaml").exists()
+Listener = Callable[[int, Any], object]
 
 
 class Bag:
     """Offers the topics of a bag as tracks."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.notes: list[str] = []
-        with self._open() as reader:
-            self.types = {c.topic: c.msgtype for c in reader.connections if c.msgcount}
+        self.path, self.storage = path, Storage(path)
+        self.notes = self.storage.notes
+        self.types = {name: t.message_type for name, t in self.storage.topics.items() if t.messages}
 
-    @contextmanager
-    def _open(self) -> Iterator[AnyReader]:
-        try:
-            with AnyReader([self.path], default_typestore=get_typestore(Stores.LATEST)) as reader:
-                yield reader
-        except RecordingError:
-            raise
-        except Exception as error:  # A damaged file raises from zstd, SQLite and struct alike.
-            raise RecordingError(f"cannot read {self.path} as a bag: {error}") from error
+    def close(self) -> None:
+        """Close the bag's files."""
+        self.storage.close()
 
-    def _topics_for(self, role: str) -> list[str]:
-        decoders = DECODERS["pose" if role == "reference" else role]
-        return sorted(topic for topic, kind in self.types.items() if kind in decoders)
+    def candidates(self, role: str) -> list[str]:
+        """Return the topics whose type can serve a role."""
+        return sorted(topic for topic, kind in self.types.items() if kind in DECODERS[role])
 
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
         """Return the one topic that can serve a role; several are an error."""
-        topics = [topic for topic in self._topics_for(role) if topic not in taken.values()]
+        used = {split_source(name)[0] for name in taken.values()}
+        topics = [topic for topic in self.candidates(role) if topic not in used]
         if role in ("pose", "reference"):
             topics = [t for t in topics if bool(REFERENCE_NAMES.search(t)) == (role == "reference")]
         if len(topics) > 1:
             raise RecordingError(f"{self.path}: choose one of {', '.join(topics)} with --{role}")
         return next(iter(topics), None)
 
+    def _topic(self, name: str) -> str | None:
+        topic = split_source(name)[0]
+        return next((t for t in (topic, f"/{topic}", topic.lstrip("/")) if t in self.types), None)
+
     def has(self, name: str) -> bool:
-        """Say whether there are messages on such a topic."""
-        return name in self.types
+        """Say whether the source's topic has messages."""
+        return self._topic(name) is not None
 
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
-        return f"its {role} topics are {', '.join(self._topics_for(role)) or 'none'}"
+        names = self.candidates(role)
+        if role in ("pose", "reference") and TF_MESSAGE in self.types.values():
+            names.append("/tf:PARENT:CHILD")
+        return f"its topics for the {role} are {', '.join(names) or 'none'}"
 
     def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
-        """Read a track for each role, decoding only their topics."""
-        for role, topic in names.items():
-            if topic not in self._topics_for(role):
-                raise RecordingError(
-                    f"{self.path}: {topic} is a {self.types[topic]}; {self.choices(role)}"
-                )
-        builders = {
-            role: ImageTrackBuilder(topic, self.types[topic], image_size)
-            if role == "image"
-            else TrackBuilder(topic, self.types[topic])
-            for role, topic in names.items()
+        """Read a track for each key, in one pass. A key is `ROLE` or `ROLE TAG`."""
+        listeners: list[tuple[str | None, Listener]] = []
+        finishers: dict[str, Callable[[], Track]] = {}
+        static = self._topic(STATIC_TOPIC)
+        for key, name in names.items():
+            role, topic, selector = key.split()[0], self._topic(name), split_source(name)[1]
+            kind = self.types[topic or ""]
+            decoder = decoder_for(role, kind, selector)
+            if decoder is None:
+                raise RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")
+            if role == "reference" and kind == TF_MESSAGE:
+                tree = TfTree()
+                listeners += [(t, partial(tree.add, static=t == static)) for t in {topic, static}]
+                finishers[key] = partial(tree.track, name, selector)
+                continue
+            builder = (
+                ImageTrackBuilder(name, kind, image_size)
+                if role == "image"
+                else TrackBuilder(name, kind)
+            )
+            listeners.append((topic, partial(_collect, decoder, builder)))
+            if isinstance(decoder, TransformFollower):
+                listeners.append((static, partial(_collect_static, decoder)))
+            finishers[key] = partial(_finish, decoder, builder)
+        try:
+            self.visit(listeners)
+            return {key: finish() for key, finish in finishers.items()}
+        except EvidentialPoseError as error:
+            where = "" if str(self.path) in str(error) else f"{self.path}: "
+            raise RecordingError(f"{where}{error}") from error
+
+    def visit(self, listeners: list[tuple[str | None, Listener]]) -> None:
+        """Decode each message of the named topics once, and pass it to their listeners."""
+        by_topic: dict[str, list[Listener]] = {}
+        for topic, listener in listeners:
+            if topic is not None:
+                by_topic.setdefault(topic, []).append(listener)
+        storage = self.storage
+        readers = {
+            topic: deserialiser(storage.topics[topic], storage.is_ros1) for topic in by_topic
         }
-        with self._open() as reader:
-            wanted = [c for c in reader.connections if c.topic in names.values()]
-            for connection, arrival_ns, data in reader.messages(wanted):
-                message = reader.deserialize(data, connection.msgtype)
-                for role, topic in names.items():
-                    if topic == connection.topic:
-                        decoder = DECODERS["pose" if role == "reference" else role][
-                            connection.msgtype
-                        ]
-                        builders[role].add(arrival_ns, decoder(message))
-        return {role: builder.build() for role, builder in builders.items()}
+        with storage.errors():
+            for topic, arrival_ns, data in storage.messages(by_topic):
+                message = readers[topic](data)
+                for listener in by_topic[topic]:
+                    listener(arrival_ns, message)
 
     def serialised(self) -> Iterator[tuple[str, int, bytes]]:
         """Yield every message as (topic, log time, CDR bytes)."""
-        with self._open() as reader:
-            for connection, arrival_ns, data in reader.messages():
-                if not reader.is2:
-                    data = bytes(reader.typestore.ros1_to_cdr(data, connection.msgtype))
-                yield connection.topic, arrival_ns, data
+        for topic, arrival_ns, data in self.storage.messages(self.types):
+            if self.storage.is_ros1:
+                store = types_of(self.storage.topics[topic])
+                data = bytes(store.ros1_to_cdr(data, self.types[topic]))
+            yield topic, arrival_ns, data
+
+
+def _collect(decoder: Decoder, builder: TrackBuilder, arrival_ns: int, message: Any) -> None:
+    if (part := decoder(message)) is not None:
+        builder.add(arrival_ns, part)
+
+
+def _collect_static(follower: TransformFollower, _: int, message: Any) -> None:
+    follower.add_static(message)
+
+
+def _finish(decoder: Decoder, builder: TrackBuilder) -> Track:
+    track = builder.build()
+    if not len(track.values):
+        problem = decoder.problem() if isinstance(decoder, TransformFollower) else ""
+        raise RecordingError(f"{track.name} gives no pose: {problem or 'no link of it moves'}")
+    return track

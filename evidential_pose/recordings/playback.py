@@ -13,6 +13,9 @@ from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.text import TextFolder
 from evidential_pose.recordings.track import Track
 
+TICK_NS = 10_000_000
+LONGEST_PAUSE_NS = 3600 * 10**9
+
 
 class Playback(NamedTuple):
     """Message types by topic, and (topic, time, CDR bytes) in order of time."""
@@ -58,6 +61,24 @@ def play(container: Bag | TextFolder, topics: dict[str, str], frame_id: str) -> 
         types[topics["image"]] = cdr.COMPRESSED_IMAGE
         messages = heapq.merge(messages, pictures, key=lambda message: message[1])
     return Playback(types, messages)
+
+
+def with_clock(playback: Playback) -> Playback:
+    """Add /clock, a hundred times in each recorded second, unless the recording has its own."""
+
+    def messages() -> Iterator[tuple[str, int, bytes]]:
+        tick = None
+        for message in playback.messages:
+            if tick is None or message[1] - tick > LONGEST_PAUSE_NS:
+                tick = message[1]
+            while tick <= message[1]:
+                yield "/clock", tick, cdr.clock(tick)
+                tick += TICK_NS
+            yield message
+
+    if "/clock" in playback.types:
+        return playback
+    return Playback(playback.types | {"/clock": cdr.CLOCK}, messages())
 
 
 def _bytes(file: Path) -> bytes:

@@ -1,8 +1,8 @@
 """Choose the streams of a recording, and join them into frames."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -11,37 +11,18 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
 from evidential_pose.frames import Frames
 from evidential_pose.inputs.description import InputDescription, Sources
-from evidential_pose.inputs.images import ImageFormat
-from evidential_pose.messages.decoders import Part
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
-from evidential_pose.recordings.bag import Bag, is_bag
-from evidential_pose.recordings.recording import Recording, feature_keys
-from evidential_pose.recordings.text import TextFolder
+from evidential_pose.messages.parts import Part
+from evidential_pose.recordings.bag import Bag
+from evidential_pose.recordings.recording import STILL, Recording, feature_keys
+from evidential_pose.recordings.storage import storage_files
+from evidential_pose.recordings.text import DEFAULT_FILES, TextFolder
 from evidential_pose.recordings.track import Track
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
 INPUT_ROLES = ("pose", "image", "features")
 """The first that is present sets the frames' stamps."""
-
-
-class Container(Protocol):
-    """A bag or a folder."""
-
-    path: Path
-    notes: list[str]
-
-    def default(self, role: str, taken: Mapping[str, str]) -> str | None:
-        """Return the source that serves a role unless another is named."""
-
-    def has(self, name: str) -> bool:
-        """Say whether there is such a source."""
-
-    def choices(self, role: str) -> str:
-        """Describe what could serve a role."""
-
-    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
-        """Read a track for each role."""
 
 
 def open_container(path: PathLike) -> Bag | TextFolder:
@@ -51,7 +32,12 @@ def open_container(path: PathLike) -> Bag | TextFolder:
         raise RecordingError(f"{path} does not exist; name a bag or a folder with estimate.tum")
     if path.suffix.lower() in (".tum", ".csv", ".txt") and path.is_file():
         raise RecordingError(f"{path} is one text file; name the folder that holds it")
-    return Bag(path) if is_bag(path) else TextFolder(path)
+    try:
+        is_text = path.is_dir() and any(map(TextFolder(path).has, DEFAULT_FILES.values()))
+        is_bag = not is_text and (path.is_file() or storage_files(path))
+        return Bag(path) if is_bag else TextFolder(path)
+    except OSError as error:
+        raise RecordingError(f"cannot read {path}: {error.strerror}") from error
 
 
 def read_recording(
@@ -63,9 +49,10 @@ def read_recording(
     image_size: int = 64,
 ) -> Recording:
     """Read a recording. With `like`, read the streams that such a model takes, and no others."""
-    container = open_container(path)
-    names = _choose(container, sources or Sources(), like, reference)
-    tracks = container.read(names, (like and like.image) or image_size)
+    with closing(open_container(path)) as container:
+        names = _choose(container, sources or Sources(), like, reference)
+        plain = {role: name.removeprefix(STILL) for role, name in names.items()}
+        tracks = container.read(plain, (like and like.image) or image_size)
     inputs = {role: tracks[role] for role in INPUT_ROLES if role in tracks}
     if not inputs:
         raise RecordingError(f"{path} has no pose, features or images; {container.choices('pose')}")
@@ -85,14 +72,14 @@ def read_recording(
 
 
 def _choose(
-    container: Container, sources: Sources, like: InputDescription | None, reference: bool
+    container: Bag | TextFolder, sources: Sources, like: InputDescription | None, reference: bool
 ) -> dict[str, str]:
     """Take the named source, else the one that the model remembers, else the default."""
     roles = [*(INPUT_ROLES if like is None else like.types), *["reference"] * reference]
     names = {role: name for role, name in sources if name and role in roles}
     for role in roles:
         remembered = like and getattr(like.sources, role)
-        if role not in names and remembered and container.has(remembered):
+        if role not in names and remembered and container.has(remembered.removeprefix(STILL)):
             names[role] = remembered
     for role in sorted(roles, key=lambda role: role == "image"):
         # Most bags hold a camera's images, so they count only if asked for or if nothing else does.
@@ -106,7 +93,7 @@ def _choose(
                     f"name one with --{role}"
                 )
             names.pop(role, None)
-        elif container.has(name):
+        elif container.has(name.removeprefix(STILL)):
             names[role] = name
         else:
             raise RecordingError(f"{container.path} has no {name}; {container.choices(role)}")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
-from evidential_pose.errors import RecordingError
 from evidential_pose.frames import Frames
 from evidential_pose.inputs.description import Sources
-from evidential_pose.recordings.interpolation import interpolate
 from evidential_pose.recordings.track import Track
+
+STILL = "still:"
+"""Before a reference: it is the pose of a moving camera, and the object stands still."""
 
 
 def feature_keys(names: tuple[str, ...]) -> list[str]:
@@ -48,23 +48,3 @@ class Recording:
         """Identify the recording by its content, whatever its name or container."""
         values = self.frames.leading_values
         return hashlib.sha256(values.astype(np.float32).tobytes()).hexdigest()[:16]
-
-    def reference_poses(self, max_gap: float) -> Floats:
-        """Return the true pose of each frame, or NaN where it is not known."""
-        if self.reference is None:
-            raise RecordingError(f"{self.path} has no reference pose; name one with --reference")
-        values = self.reference.values.copy()
-        values[list(self.reference.faults)] = np.nan
-        stamps = self.frames.stamps_ns
-        truth = interpolate(self.reference.times_ns, values, stamps, max_gap)
-        if np.isnan(truth).all():
-            raise RecordingError(
-                f"{self.path}: no frame has a reference within {max_gap:g} s. The frames span "
-                f"{_span(stamps)} and the reference {_span(self.reference.times_ns)}; "
-                "check the clocks, and max_reference_gap"
-            )
-        return truth
-
-
-def _span(stamps_ns: Ints) -> str:
-    return f"{stamps_ns.min() / NS_PER_SECOND:.3f} to {stamps_ns.max() / NS_PER_SECOND:.3f} s"

@@ -5,15 +5,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
+from evidential_pose.arrays import NS_PER_SECOND, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.inputs.description import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.inputs.images import ImageFormat, decode
 from evidential_pose.inputs.stream import LOOP_NS
-from evidential_pose.messages.decoders import Part
-from evidential_pose.recordings.table import Table, plain_name, read_lines
+from evidential_pose.messages.parts import Part
+from evidential_pose.recordings.formats import (
+    KITTI_COLUMNS,
+    kitti_poses,
+    read_poses,
+    read_stamps,
+    time_column,
+    to_stamps,
+)
+from evidential_pose.recordings.table import Table, read_lines
 from evidential_pose.recordings.track import ImageTrackBuilder, Track
 
 DEFAULT_FILES = {
@@ -22,10 +29,6 @@ DEFAULT_FILES = {
     "image": "images.txt",
     "reference": "reference.tum",
 }
-TIME_NAMES = ("t", "time", "stamp", "timestamp")
-POSE_NAMES = ("x", "y", "z", "qx", "qy", "qz", "qw")
-LATEST_SECOND = 2**31
-"""A ROS stamp holds no more."""
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
 _IMAGE_LINE = re.compile(
     r'"?(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"?[\s,;]+"?(.+\.(?:png|jpe?g))"?[\s,;]*', re.I
@@ -39,6 +42,9 @@ class TextFolder:
         self.path = path
         self.notes: list[str] = []
         self._files = {file.name.lower(): file for file in path.iterdir() if file.is_file()}
+
+    def close(self) -> None:
+        """Nothing stays open."""
 
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
         """Return the file that serves a role unless another is named."""
@@ -75,7 +81,7 @@ class TextFolder:
         if not rows:
             raise RecordingError(f"{path} has no line of seconds and a PNG or JPEG file")
         seconds, files = zip(*rows, strict=True)
-        return _stamps(path, np.array(seconds, np.longdouble)), [path.parent / f for f in files]
+        return to_stamps(path, np.array(seconds, np.longdouble)), [path.parent / f for f in files]
 
     def _images(self, name: str, size: ImageFormat | int) -> Track:
         builder = ImageTrackBuilder(name, IMAGE, size)
@@ -90,18 +96,37 @@ class TextFolder:
             builder.add(arrival, part)
         return builder.build()
 
+    def _kitti_stamps(self, path: Path, count: int) -> Ints:
+        times = path.with_name("times.txt")
+        if not times.exists():
+            self.notes.append(f"{path.name} has no times.txt beside it, so 10 Hz is assumed")
+            return np.arange(count) * (NS_PER_SECOND // 10)
+        lines = read_lines(times)
+        try:
+            seconds = np.array([line.strip() for _, line in lines], np.longdouble)
+        except ValueError as error:
+            raise RecordingError(f"{times} must hold one number of seconds on each line") from error
+        if len(seconds) != count:
+            raise RecordingError(
+                f"{times} has {len(seconds)} times, but {path.name} has {count} poses"
+            )
+        return to_stamps(times, seconds)
+
     def _track(self, role: str, name: str) -> Track:
         path = self._file(name)
         table = Table(path)
-        header = next((h for h in table.headers if _find(h, TIME_NAMES) is not None), [])
-        time_column = _find(header, TIME_NAMES) or 0
-        stamps = _stamps(path, table.numbers([time_column], times=True)[:, 0])
+        header = next((h for h in table.headers if time_column(h) is not None), [])
+        if role != "features" and not header and table.width == KITTI_COLUMNS:
+            values = kitti_poses(table)
+            stamps = self._kitti_stamps(path, len(values))
+            return Track(name, POSE_STAMPED, stamps, stamps, values)
+        stamps = read_stamps(table, header)
         arrivals = _arrivals(stamps)
         if role != "features":
-            return Track(name, POSE_STAMPED, arrivals, stamps, _poses(table, header))
+            return Track(name, POSE_STAMPED, arrivals, stamps, read_poses(table, header))
         if not header:
             raise RecordingError(f"{path} needs a header row with a column `t`, in seconds")
-        columns = [index for index in range(len(header)) if index != time_column]
+        columns = [index for index in range(len(header)) if index != time_column(header)]
         for index in list(filter(table.is_text, columns)):
             self.notes.append(
                 f"the column {header[index]!r} of {name} has no numbers and is left out"
@@ -115,26 +140,3 @@ def _arrivals(stamps: Ints) -> Ints:
     """Return times that never fall: each pass of a looping log follows the one before."""
     passes = np.cumsum(np.diff(stamps, prepend=stamps[0]) < -LOOP_NS).clip(max=1000)
     return np.maximum.accumulate(stamps + passes * 10**15)
-
-
-def _find(header: list[str], names: tuple[str, ...]) -> int | None:
-    return next((index for index, name in enumerate(header) if plain_name(name) in names), None)
-
-
-def _stamps(path: Path, seconds: NDArray[np.longdouble]) -> Ints:
-    if (largest := np.abs(seconds).max()) >= LATEST_SECOND:
-        raise RecordingError(
-            f"{path}: {float(largest):g} is not a time in seconds; convert the times"
-        )
-    return np.asarray(np.rint(seconds * NS_PER_SECOND), np.int64)
-
-
-def _poses(table: Table, header: list[str]) -> Floats:
-    named = [_find(header, (name, f"t{name}", f"p{name}")) for name in POSE_NAMES]
-    if None not in named:
-        return table.numbers([index for index in named if index is not None])
-    if table.width != 8 or _find(header, TIME_NAMES):
-        raise RecordingError(
-            f"{table.path} has {table.width} columns; a TUM file has these 8: t x y z qx qy qz qw"
-        )
-    return table.numbers(range(1, 8))

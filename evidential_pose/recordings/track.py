@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from evidential_pose.arrays import Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.inputs.images import ImageFormat, Pixels
-from evidential_pose.messages.decoders import Part
+from evidential_pose.messages.parts import Part
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Track:
     columns: tuple[str, ...] = ()
     frame_ids: list[str] | None = None
     faults: dict[int, str] = field(default_factory=dict)
+    is_constant: bool = False
+    """Whether its one row holds at all times."""
 
     @property
     def times_ns(self) -> Ints:
@@ -42,6 +44,9 @@ class TrackBuilder:
         self._values = array("d")
         self._frame_ids: list[str] = []
         self._faults: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._arrivals)
 
     def add(self, arrival_ns: int, part: Part) -> None:
         """Append a message."""
@@ -60,10 +65,12 @@ class TrackBuilder:
         lengths = np.array(self._lengths)
         width = next((length for length, _ in Counter(self._lengths).most_common() if length), 0)
         usual = lengths == width
-        values = np.full((len(lengths), width), np.nan)
-        values[usual] = np.array(self._values)[np.repeat(usual, lengths)].reshape(
-            usual.sum(), width
-        )
+        if usual.all():
+            values = np.frombuffer(self._values).reshape(len(lengths), width)
+        else:
+            values = np.full((len(lengths), width), np.nan)
+            kept = np.array(self._values)[np.repeat(usual, lengths)]
+            values[usual] = kept.reshape(usual.sum(), width)
         odd = {
             row: f"invalid: {lengths[row]} numbers on {self._name}, usually {width}"
             for row in np.flatnonzero(~usual).tolist()

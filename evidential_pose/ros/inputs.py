@@ -9,13 +9,21 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 
+from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.frames import Frame
 from evidential_pose.inputs.description import InputDescription
-from evidential_pose.messages.decoders import DECODERS, Decoder
+from evidential_pose.messages.decoders import DETECTIONS, Decoder, decoder_for, split_source
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
-from evidential_pose.ros.runtime import message_class
+from evidential_pose.messages.parts import Part
+from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
+from evidential_pose.ros.parameters import declare_fixed
+from evidential_pose.ros.runtime import STATIC, message_class
 
 DEPTHS = {"pose": 64, "features": 64, "image": 4}
+SELECTORS = {
+    "pose": ("pose_target", "PARENT:CHILD on /tf, or a detection's class or id; else the model's."),
+    "features": ("feature_fields", "Field paths, joined by commas; else the model's."),
+}
 
 
 class Inputs:
@@ -24,36 +32,73 @@ class Inputs:
     def __init__(
         self, node: Node, trained: InputDescription, deliver: Callable[[Frame], None]
     ) -> None:
-        self._node, self._trained, self._deliver = node, trained, deliver
+        self._node, self._deliver = node, deliver
         self._types = dict(trained.types)
+        self._selectors = {"image": ""}
+        for role, (name, meaning) in SELECTORS.items():
+            remembered = split_source(getattr(trained.sources, role) or "")[1]
+            self._selectors[role] = declare_fixed(node, name, "", meaning) or remembered
+        if (
+            "pose" in self._types
+            and ":" in self._selectors["pose"]
+            and self._types["pose"] != DETECTIONS
+        ):
+            self._types["pose"] = TF_MESSAGE
         self._pairing = Pairing(list(self._types), skew_for(trained.period))
+        self._follower: TransformFollower | None = None
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
         self._heard_ns = dict.fromkeys(self._types, 0)
 
-    def quietest_topic(self) -> str:
-        """Return the topic that has been silent longest."""
+    def silence(self) -> str:
+        """Say which topic has been silent longest."""
         role = min(self._heard_ns, key=self._heard_ns.__getitem__)
-        return str(self._subscriptions[role].topic_name)
+        problem = self._follower.problem() if self._follower and role == "pose" else ""
+        return f"no input on {self._subscriptions[role].topic_name}" + (problem and f" ({problem})")
 
     def follow_publishers(self) -> None:
-        """Switch a subscription to another supported type, if only that is being published."""
+        """Switch a subscription to another usable type, if only that is being published."""
         for role, subscription in self._subscriptions.items():
             publishers = self._node.get_publishers_info_by_topic(subscription.topic_name)
-            offered = [p.topic_type for p in publishers if p.topic_type in DECODERS[role]]
+            offered = [p.topic_type for p in publishers if self._can_take(role, p.topic_type)]
             if offered and self._types[role] not in offered:
                 self._node.destroy_subscription(subscription)
                 self._types[role] = offered[0]
                 self._subscriptions[role] = self._subscribe(role)
 
+    def _can_take(self, role: str, kind: str) -> bool:
+        try:
+            return bool(message_class(kind) and self._decoder(role, kind))
+        except EvidentialPoseError:
+            return False
+
+    def _decoder(self, role: str, kind: str) -> Decoder | None:
+        plain = role == "pose" and kind not in (TF_MESSAGE, DETECTIONS)
+        return decoder_for(role, kind, "" if plain else self._selectors[role])
+
     def _subscribe(self, role: str) -> Subscription:
-        kind = self._types[role]
-        callback = partial(self._receive, role, DECODERS[role][kind])
+        kind, topic = self._types[role], f"input/{role}"
+        decoder = self._decoder(role, kind)
+        assert decoder is not None
+        if isinstance(decoder, TransformFollower):
+            self._follower = decoder
+            self._node.create_subscription(
+                message_class(kind), STATIC_TOPIC, decoder.add_static, STATIC
+            )
+            topic = "/tf" if self._node.resolve_topic_name(topic).endswith(topic) else topic
         qos = QoSProfile(depth=DEPTHS[role], reliability=ReliabilityPolicy.BEST_EFFORT)
-        return self._node.create_subscription(message_class(kind), f"input/{role}", callback, qos)
+        return self._node.create_subscription(
+            message_class(kind), topic, partial(self._receive, role, decoder), qos
+        )
 
     def _receive(self, role: str, decoder: Decoder, message: Any) -> None:
+        try:
+            part = decoder(message)
+        except SettingsError as error:
+            part = Part(None, (), fault=f"invalid: {error}")
+        if part is None:
+            return
         self._heard_ns[role] = now_ns = time.monotonic_ns()
-        for group in self._pairing.add(role, Arrival(now_ns, decoder(message))):
+        for group in self._pairing.add(role, Arrival(now_ns, part)):
             stamp_ns, _, frame_id, _ = next(iter(group.values())).part
             values = {role: arrival.part.values for role, arrival in group.items()}
             self._deliver(

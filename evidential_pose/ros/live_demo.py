@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,9 @@ def run_live(model: Path, bag: Path, tell: Callable[[float, str], None]) -> int:
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RosError("the node did not come up; check that /dev/shm is writable")
                 executor.spin_once(0.1)
-            container = Bag(bag)
-            playback = Playback(container.types, container.serialised())
-            replay(node, playback, 1.0, START_TIMEOUT, executor.spin_once)
+            with closing(Bag(bag)) as container:
+                playback = Playback(container.types, container.serialised())
+                replay(node, playback, 1.0, START_TIMEOUT, executor.spin_once)
             node.destroy_node()
         finally:
             process.terminate()

@@ -77,7 +77,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def _on_heartbeat(self) -> None:
         if time.monotonic() - self._last_input > self._predictor.settings.input_timeout:
-            self._predictor.interrupt(f"stale: no input on {self._inputs.quietest_topic()}")
+            self._predictor.interrupt(f"stale: {self._inputs.silence()}")
             self._risk.publish(cdr.float32(1.0))
             self._inputs.follow_publishers()
         self._publish_flag()

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 import rclpy
 from rclpy.duration import Duration
+from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import RosError
-from evidential_pose.recordings.playback import Playback
-from evidential_pose.ros.runtime import message_class, ros_context
+from evidential_pose.recordings.playback import LONGEST_PAUSE_NS, Playback
+from evidential_pose.ros.runtime import STATIC, message_class, ros_context
 
 SETTLE = 0.5
 """Seconds for a listener's remaining topics to match after its first."""
-LONGEST_PAUSE_NS = 3600 * NS_PER_SECOND
 
 logger = logging.getLogger("evidential_pose")
 
@@ -40,8 +40,9 @@ def replay(
     publishers = {}
     for topic, kind in playback.types.items():
         try:
-            publishers[topic] = node.create_publisher(message_class(kind), topic, 100)
-        except RosError as error:
+            qos = STATIC if topic.endswith(("tf_static", "/takeover")) else 100
+            publishers[topic] = node.create_publisher(message_class(kind), topic, qos)
+        except (RosError, InvalidTopicNameException) as error:
             logger.warning("%s is left out: %s", topic, error)
     if not publishers:
         raise RosError("the recording has nothing that can be published; see `inspect`")
@@ -52,7 +53,7 @@ def replay(
 
     deadline = time.monotonic() + wait
     while time.monotonic() < deadline:
-        if any(publisher.get_subscription_count() for publisher in publishers.values()):
+        if any(p.get_subscription_count() for name, p in publishers.items() if name != "/clock"):
             pause_until(time.monotonic() + SETTLE)
             break
         idle(0.05)

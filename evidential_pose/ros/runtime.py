@@ -12,6 +12,7 @@ from rclpy.signals import SignalHandlerOptions
 from evidential_pose.errors import RosError
 
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
 
 @contextmanager

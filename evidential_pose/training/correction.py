@@ -44,6 +44,12 @@ class Fitted(NamedTuple):
     choice: str
 
 
+def _steady(errors: Tensor) -> Tensor:
+    """Return the median error on the axes where it stands clear of the noise, else zero."""
+    median = errors.median(0).values
+    return median * (median.abs() > (errors - median).abs().median(0).values)
+
+
 def choose_axes(step: PoseStep, poses: Tensor, reference: Tensor) -> str:
     """Set the error frame in which a constant fits best, and the history's units."""
     se3 = SE3().to(poses.device)
@@ -53,7 +59,9 @@ def choose_axes(step: PoseStep, poses: Tensor, reference: Tensor) -> str:
     for pair in itertools.product(AXES, AXES):
         step.frame.choose(*pair, forward)
         local = (errors[..., None] * step.frame(poses32)).sum(-2)
-        losses[pair] = fit_constant(local).loss + AXES_PENALTY * (2 - pair.count("parent"))
+        losses[pair] = fit_constant(local - _steady(local)).loss + AXES_PENALTY * (
+            2 - pair.count("parent")
+        )
     translation, rotation = min(losses, key=losses.__getitem__)
     step.frame.choose(translation, rotation, forward)
     jumps = se3.minus(poses[1:], poses[:-1]).reshape(-1, 2, 3).norm(dim=-1)
@@ -89,12 +97,15 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
     start = team_of(_network(step), problem)
     for member, rows in training_rows(start, problem.folds):
-        _, factor, dof = fit_constant(errors[rows])
+        steady = _steady(errors[rows])
+        _, factor, dof = fit_constant(errors[rows] - steady)
         member.scale.start_from(factor, dof)
         std = factor.norm(dim=-1)
-        distances = ((offsets[rows] - errors[rows, :, None]) / std[:, None]).norm(dim=1)
+        distances = ((offsets[rows] - (errors[rows] - steady)[..., None]) / std[:, None]).norm(
+            dim=1
+        )
         useful = (distances < distances[:, :1]).float().mean(0) > USEFUL_SHARE
-        _correction(member).allow(useful, std)
+        _correction(member).allow(useful, steady, std)
 
     masks = {name: _mask(step, groups) for name, groups in INPUT_CHOICES.items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}
@@ -125,7 +136,7 @@ def fit_constant_model(step: PoseStep, problem: Problem) -> Fitted:
     for member, rows in training_rows(members, problem.folds):
         member.scale.start_from(torch.linalg.cholesky(second_moment(errors[rows])), MAX_DOF)
         mean = _correction(member)
-        mean.allow(errors.new_zeros(CANDIDATES, dtype=torch.bool), errors.new_zeros(6))
+        mean.allow(errors.new_zeros(CANDIDATES, dtype=torch.bool), *errors.new_zeros(2, 6))
         mean.frame.choose("parent", "parent", errors.new_zeros(3))
     fit_evidence(members, problem)
     return Fitted(members, "a constant covariance")

@@ -1,6 +1,7 @@
 """From recordings to training rows, through the same input stream that the node uses."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,10 +12,13 @@ from evidential_pose.errors import TrainingError
 from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.images import MAX_SIDE, ImageFormat
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
+from evidential_pose.lineup.lineup import advice, line_up
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.recording import feature_keys
+from evidential_pose.settings import LineupSettings, TrainingSettings
 
 MIN_FRAMES = 100
+logger = logging.getLogger("evidential_pose")
 
 
 class Dataset(NamedTuple):
@@ -29,13 +33,13 @@ class Dataset(NamedTuple):
     """The recordings' names by fingerprint."""
 
 
-def build_dataset(recordings: Sequence[Recording], max_reference_gap: float) -> Dataset:
+def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -> Dataset:
     """Screen the frames and pair them with the reference."""
     # A recording given twice would sit in two folds, and flatter the calibration.
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
-    truths = [recording.reference_poses(max_reference_gap) for recording in recordings]
-    description = _describe(recordings, np.concatenate(truths), max_reference_gap)
+    truths = _truths(recordings, settings.lineup)
+    description = _describe(recordings, np.concatenate(truths))
     rows = np.empty((sum(map(len, truths)), InputStream(description).row_size))
     kept, count = [], 0
     for recording, truth in zip(recordings, truths, strict=True):
@@ -62,7 +66,24 @@ def build_dataset(recordings: Sequence[Recording], max_reference_gap: float) -> 
     )
 
 
-def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) -> InputDescription:
+def _truths(recordings: Sequence[Recording], settings: LineupSettings) -> list[Floats]:
+    """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
+    lined = [line_up(recording, settings) for recording in recordings]
+    pairs = list(zip(recordings, lined, strict=True))
+    spoiled = [pair for pair in pairs if any(finding.serious for finding in pair[1].findings)]
+    if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in lined):
+        recording, line = spoiled[0]
+        raise TrainingError(
+            f"{recording.path}: {advice(line.findings, settings)}, "
+            "or --align none to learn it as noise"
+        )
+    for recording, (_, findings, notes) in pairs:
+        for note in [*notes, *([advice(findings, settings)] if findings else [])]:
+            logger.warning("%s: %s", recording.path, note)
+    return [line.truth for line in lined]
+
+
+def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescription:
     first = recordings[0]
     frame_ids = {r.frame_id: r for r in recordings if r.frame_id}
     if len(frame_ids) > 1:
@@ -88,7 +109,6 @@ def _describe(recordings: Sequence[Recording], truth: Floats, max_gap: float) ->
         image=_image_format(first),
         frame_id=next(iter(frame_ids), ""),
         period=period,
-        max_reference_gap=max_gap,
         longest_gap=max(20 * period, float(np.quantile(gaps, 0.995))),
         far_from_origin=not (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any(),
         frozen_after=_frozen_after(recordings),

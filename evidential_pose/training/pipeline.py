@@ -72,6 +72,7 @@ def train_model(
     )
     manifest = Manifest(
         inputs=dataset.description,
+        lineup=settings.lineup,
         architecture=step.architecture,
         predictive=predictive,
         novelty_limit=novelty_limit(terms.novelty),

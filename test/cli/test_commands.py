@@ -99,7 +99,7 @@ def test_evaluate_writes_figures_and_warns_of_training_data(
     code, out, _ = run_cli(capsys, "evaluate", pose_model_path, folder, seen, *outputs)
     figures = json.loads((tmp_path / "e.json").read_text())
     assert (code, figures["frames"], figures["scored"]) == (0, 1000, 999)
-    assert "seen was trained on" in out
+    assert "seen: it was trained on" in out
     assert "<b>seen" not in (tmp_path / "e.html").read_text()
 
 

@@ -1,5 +1,5 @@
-from evidential_pose.messages.decoders import Part
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
+from evidential_pose.messages.parts import Part
 
 MS = 1_000_000
 

@@ -85,3 +85,41 @@ def test_feature_columns_are_matched_by_name(tmp_path, keypoint_model):
     ]
     with pytest.raises(RecordingError, match="needs one column 'f3'"):
         read(tmp_path, text.replace("f3", "g3"), "features.csv", like=inputs)
+
+
+EUROC = "1403636579763555584,1.5,-2.25,3.0,0.8,0.0,0.6,0.0" + ",0.1" * 9 + "\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        EUROC,
+        "#timestamp, p_RS_R_x [m], p_RS_R_y [m], p_RS_R_z [m], q_RS_w [], "
+        "q_RS_x [], q_RS_y [], q_RS_z []" + ", b [m]" * 9 + "\n" + EUROC,
+        "t[ns] x y z qx qy qz qw\n" + ROWS[0].replace(".", "", 1),
+        "%time,field.header.stamp,"
+        + ",".join(
+            [f"field.pose.position.{a}" for a in "xyz"]
+            + [f"field.pose.orientation.{a}" for a in "xyzw"]
+        )
+        + "\n7,"
+        + ROWS[0].replace(".", "", 1).replace(" ", ","),
+    ],
+)
+def test_nanoseconds_and_other_column_orders(tmp_path, text):
+    frames = read(tmp_path, text).frames
+    assert (frames.stamps_ns.tolist(), frames.poses.tolist()) == ([1403636579763555584], VALUES[:1])
+
+
+def test_eight_bare_columns_in_nanoseconds_are_ambiguous(tmp_path):
+    with pytest.raises(RecordingError, match="add a header row"):
+        read(tmp_path, ROWS[0].replace(".", "", 1))
+
+
+def test_kitti_takes_its_times_from_beside_it(tmp_path):
+    text = "1 0 0 0 0 1 0 0 0 0 1 0\n0 -1 0 1.5 1 0 0 2.5 0 0 1 3.5\n"
+    assert "10 Hz is assumed" in read(tmp_path, text).notes[0]
+    (tmp_path / "times.txt").write_text("0.000000e+00\r\n1.036e-01\r\n")
+    frames = read(tmp_path, text).frames
+    assert frames.stamps_ns.tolist() == [0, 103_600_000]
+    np.testing.assert_allclose(frames.poses[1], [1.5, 2.5, 3.5, 0, 0, 0.5**0.5, 0.5**0.5])

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import bags
 import numpy as np
 import pytest
 from support import (
@@ -202,3 +203,33 @@ def test_the_thesis_method_is_served(live, thesis_model_path, thesis_model):
         assert_published(
             probe, ep.Predictor(thesis_model, device="cpu").run(ep.Frames(stamps, estimate))
         )
+
+
+def test_a_bag_replays_with_a_clock_into_fields_of_a_stamped_message(
+    live, tracker_model_path, tracker_model, tmp_path
+):
+    from rosgraph_msgs.msg import Clock
+
+    sim, clock = simulate(45, 1), []
+    expected = ep.Predictor(tracker_model, device="cpu").run(
+        ep.Frames(sim.stamps_ns, sim.estimates, sim.features)
+    )
+    messages = [
+        ("/fields/odom", t, bags.odometry(t, pose, np.r_[0, row, np.zeros(32)]))
+        for t, pose, row in zip(sim.stamps_ns, sim.estimates, sim.features, strict=True)
+    ]
+    bag = bags.write_bag(tmp_path / "bag", messages)
+    remaps = ["-r", "input/pose:=/fields/odom", "-r", "input/features:=/fields/odom"]
+    fields = ",".join(f"pose.covariance.{k}" for k in (1, 2, 3))
+    with live.live_node(
+        tracker_model_path, *remaps, feature_fields=fields, use_sim_time=True
+    ) as probe:
+        probe.node.create_subscription(Clock, "/clock", clock.append, 1000)
+        subprocess.run(
+            [sys.executable, "-m", "evidential_pose", "replay", bag, "--clock"],
+            check=True,
+            timeout=60,
+        )
+        assert_published(probe, expected)
+        probe.wait(lambda: len(clock) > 90)
+        assert clock[0].clock.sec == sim.stamps_ns[0] // 10**9

@@ -1,0 +1,153 @@
+"""The report's charts. Time is cut into bins, so their size does not grow with the recording."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from scipy.special import chdtrc
+
+from evidential_pose.arrays import Floats
+from evidential_pose.evaluation.metrics import LEVELS, Reals, trade_off
+from evidential_pose.evaluation.scored import Scored, ellipsoids
+from evidential_pose.takeover.risk import AXIS_NAMES
+
+BINS = 1500
+UNITS = ((1e3, "mm"), (180 / np.pi, "deg"))
+BLUE, ORANGE, RED, GREY = "#2b6cb0", "#dd6b20", "#c0392b", "#667085"
+
+
+class _Timeline:
+    def __init__(self, scored: Scored) -> None:
+        self._starts = np.unique(np.arange(BINS) * len(scored.seconds) // BINS)
+        self._sizes = np.diff(self._starts, append=len(scored.seconds))
+        self.seconds = scored.seconds[self._starts]
+        self._flagged = np.add.reduceat(scored.takeover, self._starts, dtype=np.int64) / self._sizes
+
+    def highest(self, values: Reals) -> Reals:
+        return np.asarray(np.fmax.reduceat(values, self._starts))
+
+    def shade(self, axes: Axes) -> None:
+        """Shade each bin up to the share of its frames with a takeover."""
+        style: dict[str, Any] = {"color": RED, "alpha": 0.13, "linewidth": 0, "step": "post"}
+        axes.fill_between(
+            self.seconds, self._flagged, transform=axes.get_xaxis_transform(), **style
+        )
+        axes.margins(x=0)
+
+
+def charts(
+    scored: Scored, figures: dict[str, Any], constant: Floats, max_risk: float
+) -> dict[str, bytes]:
+    """Return PNG files by name."""
+    timeline = _Timeline(scored)
+    drawn = {
+        "errors": _errors(scored, timeline, constant),
+        "calibration": _calibration(scored, figures, constant, max_risk),
+    }
+    if np.isfinite(scored.term_stds).any():
+        drawn["terms"] = _terms(scored, timeline)
+    files = {name: io.BytesIO() for name in drawn}
+    for name, figure in drawn.items():
+        figure.savefig(files[name], format="png", dpi=110, metadata={"Software": None})
+    return {name: file.getvalue() for name, file in files.items()}
+
+
+def _grid(rows: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(11, height))
+    margins = {"left": 0.07, "right": 0.99, "top": 1 - 0.1 / height, "bottom": 0.5 / height}
+    grid = figure.subplots(
+        rows,
+        columns,
+        squeeze=False,
+        gridspec_kw=margins | {"hspace": 0.1, "wspace": 0.22},
+        **options,
+    )
+    return figure, list(grid.T.flat)
+
+
+def _errors(scored: Scored, timeline: _Timeline, constant: Floats) -> Figure:
+    figure, panels = _grid(3, 2, 5.6, sharex=True)
+    for axis, axes in enumerate(panels):
+        scale, unit = UNITS[axis // 3]
+        errors, band = (
+            scale * scored.errors[:, axis],
+            timeline.highest(1.96 * scale * scored.stds[:, axis]),
+        )
+        extremes = timeline.highest(errors), -timeline.highest(-errors)
+        axes.fill_between(timeline.seconds, -band, band, color=BLUE, alpha=0.3, linewidth=0)
+        for sign, values in zip((1, -1), extremes, strict=True):
+            axes.plot(timeline.seconds, values, ".", color="#1c2430", markersize=1.2)
+            axes.axhline(
+                sign * 1.96 * scale * constant[axis, axis] ** 0.5,
+                color=GREY,
+                linestyle="--",
+                linewidth=0.8,
+            )
+        limit = 1.3 * max(np.nanquantile(np.abs(extremes), 0.98), np.nanquantile(band, 0.7), 1e-6)
+        axes.set(
+            ylim=(-limit, limit),
+            ylabel=f"{AXIS_NAMES[axis]} ({unit})",
+            xlabel="seconds" * (axis % 3 == 2),
+        )
+        timeline.shade(axes)
+    return figure
+
+
+def _terms(scored: Scored, timeline: _Timeline) -> Figure:
+    figure, panels = _grid(1, 2, 2.7)
+    for half, (axes, name) in enumerate(zip(panels, ("position", "rotation"), strict=True)):
+        scale, unit = UNITS[half]
+        for term, (label, colour) in enumerate((("aleatoric", BLUE), ("epistemic", ORANGE))):
+            values = scale * timeline.highest(scored.term_stds[:, term, half])
+            axes.semilogy(timeline.seconds, values, color=colour, linewidth=0.9, label=label)
+        axes.set(xlabel="seconds", ylabel=f"{name} std ({unit})")
+        axes.minorticks_off()
+        timeline.shade(axes)
+    panels[0].legend(loc="upper left", ncols=2)
+    return figure
+
+
+def _calibration(
+    everything: Scored, figures: dict[str, Any], constant: Floats, max_risk: float
+) -> Figure:
+    figure, (coverage, nees, autonomy) = _grid(1, 3, 3.4)
+    scored, legend = everything.select(everything.answered), {"fontsize": 8}
+    coverage.plot([0, 1], [0, 1], color="black", linewidth=0.6)
+    for quarter, curve in enumerate(figures["coverage_curves_by_size"]):
+        label = {0: "smallest quarter", 3: "largest quarter"}.get(quarter)
+        coverage.plot(
+            LEVELS, curve, color=ORANGE, alpha=0.25 * (quarter + 1), linewidth=0.9, label=label
+        )
+    coverage.plot(LEVELS, figures["coverage_curve"], ".-", color=BLUE, label="all frames")
+    coverage.plot(LEVELS, figures["constant"]["coverage_curve"], "--", color=GREY, label="constant")
+    coverage.set(xlabel="nominal level", ylabel="share of frames inside")
+    coverage.legend(loc="lower right", **legend)
+
+    grid = np.linspace(0, 40, 161)
+    curves: dict[str, Reals] = {
+        "this output": scored.distances,
+        "constant": ellipsoids(scored.input_errors, constant)[0],
+    }
+    nees.plot(grid, chdtrc(6, grid), color="black", linewidth=0.6, label="Gaussian")
+    for (label, values), style in zip(curves.items(), ("-", "--"), strict=True):
+        above = 1 - np.searchsorted(np.sort(values), grid) / len(values)
+        nees.plot(grid, above, style, color=BLUE if style == "-" else GREY, label=label)
+    nees.set(xlabel="NEES", ylabel="share of frames above", yscale="log", ylim=(1e-3, 1.1))
+    nees.minorticks_off()
+    nees.legend(loc="upper right", **legend)
+
+    shares, rates = trade_off(scored.risk, scored.missed, figures["frames"])
+    stride = 1 + len(shares) // BINS
+    autonomy.plot(shares[::stride], rates[::stride], color=BLUE, label="cut on risk")
+    autonomy.axhline(figures["missed_input"], color=GREY, linestyle="--", label="constant")
+    autonomy.axhline(max_risk, color=RED, linewidth=0.8, label="allowed")
+    autonomy.plot(
+        figures["accepted"], figures["missed_when_accepted"], "o", color=ORANGE, label="the flag"
+    )
+    autonomy.set(
+        xlabel="share of frames accepted", ylabel="share of those that miss", xlim=(-0.02, 1.02)
+    )
+    autonomy.legend(loc="upper left", **legend)
+    return figure

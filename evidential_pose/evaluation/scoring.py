@@ -1,0 +1,80 @@
+"""Score recordings one after another, a chunk at a time, and pool the results."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from evidential_pose.arrays import Floats
+from evidential_pose.errors import RecordingError
+from evidential_pose.estimates import Estimates
+from evidential_pose.evaluation.evaluation import Evaluation
+from evidential_pose.evaluation.metrics import figures
+from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
+from evidential_pose.evaluation.verdict import judge
+from evidential_pose.lineup.lineup import advice, line_up
+from evidential_pose.model_file import Model
+from evidential_pose.recordings import Recording
+from evidential_pose.settings import LineupSettings, Tolerance
+from evidential_pose.takeover.risk import box_matrix
+
+
+class Scoring:
+    """Collects the scores of a model, or with None of a recorded topic."""
+
+    def __init__(self, model: Model | None, tolerance: Tolerance, lineup: LineupSettings) -> None:
+        self._model, self._tolerance, self._lineup = model, tolerance, lineup
+        self._names: list[str] = []
+        self._parts: list[Scored] = []
+        self._warnings: list[str] = []
+        self._trained_on = False
+
+    def add(self, recording: Recording, chunks: Iterable[Estimates]) -> None:
+        """Score a recording's estimates, which come in order."""
+        truth, findings, notes = line_up(recording, self._lineup)
+        notes = [*recording.notes, *notes, *([advice(findings, self._lineup)] if findings else [])]
+        if self._was_trained_on(recording):
+            notes.append("it was trained on, so these figures flatter the model")
+            self._trained_on = True
+        given, box = recording.frames.poses, box_matrix(self._tolerance)
+        parts, start, reason = [], 0, ""
+        for estimates in chunks:
+            rows = slice(start, start := start + len(estimates.risk))
+            parts.append(
+                score_frames(estimates, None if given is None else given[rows], truth[rows], box)
+            )
+            reason = estimates.reasons[-1]
+        scored = concatenate(parts)
+        if not scored.answered.any():
+            notes.append(f"no frame has both an estimate and a reference (the last: {reason})")
+        self._names.append(str(recording.path))
+        self._parts.append(scored)
+        self._warnings += [f"{recording.path}: {note}" for note in notes]
+
+    def _was_trained_on(self, recording: Recording) -> bool:
+        if (
+            not self._model
+            or recording.fingerprint() not in self._model.manifest.summary.recordings
+        ):
+            return False
+        starts, ends = zip(self._model.manifest.lineup.span, self._lineup.span, strict=True)
+        return max(starts) < min(ends)
+
+    def result(self) -> Evaluation:
+        """Return the pooled evaluation."""
+        scored, self._parts = end_to_end(self._parts), []
+        if not scored.answered.any():
+            raise RecordingError(self._warnings[-1])
+        constant, max_risk = self._constant(scored), self._tolerance.max_risk
+        found = figures(scored, constant, max_risk)
+        verdict = judge(found, max_risk, self._trained_on)
+        return Evaluation(
+            self._names, self._tolerance, verdict, found, self._warnings, scored, constant
+        )
+
+    def _constant(self, scored: Scored) -> Floats:
+        """Return the constant covariance to beat: from training, or else from these very errors."""
+        if self._model:
+            return np.reshape(self._model.manifest.summary.constant_covariance, (6, 6))
+        errors = scored.errors[scored.answered].astype(np.float64)
+        moment = errors.T @ errors / len(errors)
+        return np.asarray(moment + np.diag(1e-9 * moment.diagonal() + 1e-12))

@@ -1,0 +1,101 @@
+"""The figures in plain words."""
+
+from typing import Any, NamedTuple
+
+from evidential_pose.takeover.risk import AXIS_NAMES
+
+
+class Verdict(NamedTuple):
+    """Whether to rely on the output, and why."""
+
+    grade: str
+    """good, caution or bad."""
+    headline: str
+    points: list[str]
+
+
+def judge(f: dict[str, Any], max_risk: float, trained_on: bool) -> Verdict:
+    """Return the verdict on the figures of `metrics.figures`."""
+    points = [
+        f"The 95% ellipsoid holds the truth in {f['coverage']:.1%} of frames, and in "
+        f"{f['worst_quarter_coverage']:.1%} of its worst quarter by size.",
+        f"At equal coverage it is {f['sharpness']:.1f} times as sharp as a constant covariance.",
+        f"The flag accepts {f['accepted']:.1%} of frames; {f['missed_when_accepted']:.1%} of those "
+        f"miss the tolerance, against the {100 * max_risk:g}% allowed.",
+    ]
+    biased = [
+        f"{amount(bias, axis)} on {AXIS_NAMES[axis]} (noise {amount(noise, axis)})"
+        for axis, (bias, noise) in enumerate(zip(*f["input_error"].values(), strict=True))
+        if abs(bias) > max(2 * noise, 1e-4)
+    ]
+    if biased:
+        points.append(f"The input has a steady bias of {', '.join(biased)}.")
+    if f["flip_axis"]:
+        points.append(
+            f"Errors of 180 degrees cluster about the object's axis {f['flip_axis']}. If it looks "
+            "the same after that turn, declare the symmetry."
+        )
+    cases = [
+        (
+            f["missed_when_accepted"] > max_risk,
+            "bad",
+            "Do not rely on it: too many accepted frames miss the tolerance.",
+        ),
+        (
+            f["coverage"] < 0.9,
+            "bad",
+            "Do not fuse this covariance: the errors are larger than it says.",
+        ),
+        (
+            trained_on,
+            "caution",
+            "No verdict: this data was trained on. Evaluate another recording.",
+        ),
+        (
+            f["accepted"] == 0,
+            "caution",
+            "Safe but of no use: at this tolerance it always asks for a human.",
+        ),
+        (
+            f["coverage"] < 0.93 or f["worst_quarter_coverage"] < 0.85,
+            "caution",
+            "Use with care: the covariance is somewhat too small.",
+        ),
+        (f["coverage"] > 0.99, "caution", "Safe, but the covariance is larger than it need be."),
+    ]
+    grade, headline = next(
+        (case[1:] for case in cases if case[0]), ("good", "Trustworthy on runs like these.")
+    )
+    return Verdict(grade, headline, points)
+
+
+def amount(value: float, axis: int) -> str:
+    """Return an error along an axis in millimetres or degrees."""
+    return f"{1e3 * value:.1f} mm" if axis < 3 else f"{57.29578 * value:.2f} deg"
+
+
+def table(f: dict[str, Any]) -> list[tuple[str, str, str]]:
+    """Return rows of name, our figure, and a constant covariance's."""
+    c, delay = f["constant"], f["detection_delay_mean"]
+    return [
+        ("Frames with a reference, of them answered", f"{f['frames']}, {f['scored']}", ""),
+        ("Coverage of the 95% ellipsoid", f"{f['coverage']:.1%}", f"{c['coverage']:.1%}"),
+        ("NEES, mean (6 if Gaussian)", f"{f['nees_mean']:.3g}", f"{c['nees_mean']:.3g}"),
+        ("NEES, median (5.35 if Gaussian)", f"{f['nees_median']:.3g}", f"{c['nees_median']:.3g}"),
+        ("Sharpness", f"{f['sharpness']:.2f}", "1.00"),
+        ("Frames out of tolerance", f"{f['missed_output']:.1%}", f"{f['missed_input']:.1%}"),
+        ("Autonomy at the best cut on risk", f"{f['autonomy']:.1%}", f"{c['autonomy']:.1%}"),
+        ("Accepted by the flag", f"{f['accepted']:.1%}", ""),
+        ("Missed when accepted", f"{f['missed_when_accepted']:.1%}", ""),
+        ("Takeovers per hour", f"{f['takeovers_per_hour']:.0f}", ""),
+        (
+            "Episodes out of tolerance never flagged",
+            f"{f['missed_episodes']} of {f['episodes']}",
+            "",
+        ),
+        (
+            "Detection delay, mean and longest",
+            "" if delay is None else f"{delay:.2f} s, {f['detection_delay_max']:.2f} s",
+            "",
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""Put the reference beside the estimate: clocks, fixed offsets, drift, and still objects."""

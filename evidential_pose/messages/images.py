@@ -1,0 +1,57 @@
+"""Pixels from Image and CompressedImage."""
+
+from typing import Any
+
+import numpy as np
+
+from evidential_pose.inputs.images import decode
+from evidential_pose.messages.parts import Part, stamp_of
+
+ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
+    "mono8": ("u1", 1, 0),
+    "rgb8": ("u1", 3, slice(3)),
+    "bgr8": ("u1", 3, slice(2, None, -1)),
+    "rgba8": ("u1", 4, slice(3)),
+    "bgra8": ("u1", 4, slice(2, None, -1)),
+    "16UC1": ("u2", 1, 0),
+    "32FC1": ("f4", 1, 0),
+}
+"""The number type, the channels in a pixel, and the ones to keep."""
+DEPTH_HEADER = 12
+"""Bytes that compressed_depth_image_transport puts before its PNG."""
+
+
+def image_part(message: Any) -> Part:
+    """Decode an Image, whose rows may be padded."""
+    stamp_ns, frame_id = stamp_of(message.header), message.header.frame_id
+    if message.encoding not in ENCODINGS:
+        fault = f"invalid: the image encoding is {message.encoding!r}, not {', '.join(ENCODINGS)}"
+        return Part(stamp_ns, None, frame_id, fault)
+    code, channels, order = ENCODINGS[message.encoding]
+    kind, data = (
+        np.dtype((">" if message.is_bigendian else "<") + code),
+        np.frombuffer(message.data, np.uint8),
+    )
+    used = message.width * channels * kind.itemsize
+    if not 0 < used <= message.step or not 0 < message.height * message.step <= len(data):
+        return Part(stamp_ns, None, frame_id, "invalid: the image's data does not fit its size")
+    rows = data[: message.height * message.step].reshape(message.height, message.step)[:, :used]
+    pixels = np.ascontiguousarray(rows).view(kind).reshape(message.height, message.width, channels)
+    return Part(stamp_ns, pixels[..., order].astype(code, copy=False), frame_id)
+
+
+def compressed_image_part(message: Any) -> Part:
+    """Decode a CompressedImage."""
+    stamp_ns, frame_id, data = (
+        stamp_of(message.header),
+        message.header.frame_id,
+        bytes(message.data),
+    )
+    if message.format.startswith("16UC1; compressedDepth"):
+        data = data[DEPTH_HEADER:]
+    try:
+        return Part(stamp_ns, decode(data), frame_id)
+    except OSError:
+        return Part(
+            stamp_ns, None, frame_id, f"invalid: cannot decode the {message.format!r} image"
+        )
