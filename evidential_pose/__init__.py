@@ -21,6 +21,8 @@ if TYPE_CHECKING:
         Tolerance,
         TrainingSettings,
     )
+    from evidential_pose.takeover.grasps import rank_grasps
+    from evidential_pose.takeover.reasons import action_for
 
 # Names load on first use, so that the node and `--help` import only what they need.
 _MODULES = {
@@ -33,6 +35,8 @@ _MODULES = {
     "model_file": ("Model", "load_model"),
     "predictor": ("Predictor",),
     "recordings.inspection": ("inspect",),
+    "takeover.grasps": ("rank_grasps",),
+    "takeover.reasons": ("action_for",),
     "regressor": ("fit", "fit_many"),
     "settings": (
         "LineupSettings",
@@ -56,6 +60,7 @@ __all__ = [
     "ThesisSettings",
     "Tolerance",
     "TrainingSettings",
+    "action_for",
     "evaluate",
     "evaluate_topic",
     "fit",
@@ -63,6 +68,7 @@ __all__ = [
     "inspect",
     "load_model",
     "predict",
+    "rank_grasps",
     "save_estimates",
     "train",
 ]

@@ -9,11 +9,6 @@ import numpy as np
 from evidential_pose.arrays import Bools, Floats, Ints
 
 
-def kind_of(reason: str) -> str:
-    """Return a reason's first word, which says what to do."""
-    return reason.partition(":")[0]
-
-
 class Estimate(NamedTuple):
     """One frame's result. A refused input has no pose and no covariances, and a risk of 1."""
 

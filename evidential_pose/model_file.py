@@ -33,6 +33,7 @@ class Architecture(_Record):
     depth: int = Field(gt=0)
     dropout: float = Field(ge=0, lt=1)
     image: tuple[int, int, int] | None = None
+    free_axis: tuple[float, ...] | None = None
     thesis: ThesisSettings | None = None
 
 
@@ -72,6 +73,7 @@ class Manifest(_Record):
 class Holdout(NamedTuple):
     """Out-of-fold results along the object's axes, from which a risk threshold is set."""
 
+    poses: Floats
     errors: Floats
     covariances: Floats
     groups: Ints

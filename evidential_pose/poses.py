@@ -43,13 +43,6 @@ def in_body(errors: Floats, poses: Floats) -> Floats:
     return np.asarray(errors.reshape(-1, 2, 3) @ rotation_of(poses).as_matrix()).reshape(-1, 6)
 
 
-def body_axes(poses: Floats) -> Floats:
-    """Return the (n, 6, 6) rotations from errors along the poses' own axes to the parent's."""
-    blocks = np.zeros((len(poses), 6, 6))
-    blocks[:, :3, :3] = blocks[:, 3:, 3:] = rotation_of(poses).as_matrix()
-    return blocks
-
-
 def compose(a: Floats, b: Floats) -> Floats:
     """Return a b: the pose b, which is given in a's frame, in a's parent."""
     turn = rotation_of(a)

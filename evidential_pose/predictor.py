@@ -1,6 +1,7 @@
 """The core that the node, the command line and Python callers share."""
 
 import itertools
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -38,51 +39,55 @@ class Predictor:
 
     def reset(self) -> None:
         """Forget the history, as for a new run."""
-        self.flag = Flag(self.settings)
+        self.flag, self.risk = Flag(self.settings), 1.0
         self._stream = InputStream(self.model.manifest.inputs)
         self._stamp_ns: int | None = None
-        self._latest: Floats | None = None
+        self._recent: deque[Floats] = deque(maxlen=self.settings.recovery_frames)
 
-    def configure(self, settings: TakeoverSettings) -> float | None:
-        """Change the thresholds. Return the latest estimate's risk under them, if there is one.
-
-        Stricter thresholds raise the flag at once; only new estimates bring it down.
-        """
+    def configure(self, settings: TakeoverSettings) -> float:
+        """Change the thresholds, and judge the latest estimates anew. Return the newest's risk."""
         self._assessor = Assessor(self.model, settings)
         self.settings = self.flag.settings = settings
-        if self._latest is None:
-            return None
-        risk, cause = self._assessor.assess(self._latest)[0]
-        if cause:
-            self.flag.raise_for(cause)
-        return risk
+        self._recent = deque(self._recent, settings.recovery_frames)
+        verdicts = self._assessor.assess(np.concatenate(self._recent)) if self._recent else []
+        self.flag.reconsider([verdict.cause for verdict in verdicts])
+        self.risk = verdicts[-1].risk if verdicts else 1.0
+        return self.risk
 
     def interrupt(self, cause: str) -> None:
         """Raise the flag for a cause outside any frame, such as silence."""
-        self._latest = None
+        self._recent.clear()
+        self.risk = 1.0
         self.flag.raise_for(cause)
 
-    def update(self, frame: Frame) -> Estimate:
-        """Take one frame."""
-        fault = self._stream.push(frame, self._row[0])
-        if not fault:
-            results = self.engine(self._row)
-            verdict = self._assessor.assess(results)[0]
-            if verdict.cause != UNUSABLE:
-                self._latest, row = results, results[0]
-                reason = self._decide(frame.stamp_ns, verdict.cause)
-                total, aleatoric, epistemic = row[layout.COVARIANCES].reshape(3, 6, 6)
-                return Estimate(
-                    frame.stamp_ns,
-                    verdict.risk,
-                    reason,
-                    self._frame_id or frame.frame_id,
-                    row[layout.POSE],
-                    total,
-                    aleatoric,
-                    epistemic,
-                )
-        return Estimate(frame.stamp_ns, 1.0, self._refuse(fault or UNUSABLE))
+    def update(self, frame: Frame, now_ns: int | None = None) -> Estimate:
+        """Take one frame. `max_age` is checked if the present time is given."""
+        if fault := self._stream.push(frame, self._row[0]):
+            return Estimate(frame.stamp_ns, 1.0, self._refuse(fault))
+        results = self.engine(self._row)
+        risk, cause = self._assessor.assess(results)[0]
+        if cause == UNUSABLE:
+            return Estimate(frame.stamp_ns, 1.0, self._refuse(cause))
+        self._decide(frame.stamp_ns, cause)
+        self._recent.append(results)
+        self.risk = risk
+        if (
+            now_ns is not None
+            and (age := (now_ns - frame.stamp_ns) / NS_PER_SECOND) > self.settings.max_age
+        ):
+            self.interrupt(f"stale: the input was stamped {age:.3g} s ago, which is above max_age")
+        frame_id, row = self._frame_id or frame.frame_id, results[0]
+        matrices = row[layout.COVARIANCES].reshape(3, 6, 6)
+        return Estimate(
+            frame.stamp_ns,
+            risk,
+            self.flag.reason,
+            frame_id,
+            row[layout.POSE],
+            matrices[0],
+            matrices[1],
+            matrices[2],
+        )
 
     def run(self, frames: Frames) -> Estimates:
         """Take a recording's frames, from a fresh history."""
@@ -126,9 +131,9 @@ class Predictor:
         if self._stamp_ns is not None:
             gap = (stamp_ns - self._stamp_ns) / NS_PER_SECOND
             if gap > self.settings.input_timeout:
-                self.flag.raise_for(f"stale: {gap:.3g} s between inputs is above input_timeout")
+                self.interrupt(f"stale: {gap:.3g} s between inputs is above input_timeout")
             elif gap < 0:
-                self.flag.raise_for(f"restarted: time went back by {-gap:.3g} s")
+                self.interrupt(f"restarted: time went back by {-gap:.3g} s")
         self._stamp_ns = stamp_ns
         if cause:
             self.flag.raise_for(cause)

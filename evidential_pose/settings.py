@@ -5,13 +5,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
+import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.files import PathLike
 from evidential_pose.inputs.images import MAX_SIDE
 from evidential_pose.inputs.stream import pose_fault
+from evidential_pose.inputs.symmetry import Symmetry, SymmetryGroup
 
 Device = Literal["auto", "cpu", "cuda"]
 Positive = Annotated[float, Field(gt=0)]
@@ -58,17 +61,37 @@ def _explain(kind: type[Settings], error: ValidationError) -> str:
     return f"{name} cannot be {first['input']!r}: {first['msg'].removeprefix('Value error, ')}"
 
 
+def _matrix(values: tuple[float, ...]) -> Floats:
+    return np.diag(values) if len(values) == 6 else np.reshape(values, (6, 6))
+
+
 class Tolerance(Settings):
     """How far off a grasp may be, and how often."""
 
-    half_widths: tuple[Positive, ...] = Field(
+    half_widths: tuple[Annotated[float, Field(ge=1e-9)], ...] = Field(
         default=(0.05,) * 3 + (0.26,) * 3, min_length=6, max_length=6
     )
     """Plus or minus along the grasp frame's x, y, z (m) and about them (rad); inf frees an axis."""
     grasp_pose: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0)
     """The grasp frame relative to the object: x, y, z, qx, qy, qz, qw."""
     max_risk: float = Field(default=0.05, gt=0, lt=1)
-    """The highest accepted probability that the error leaves the tolerance."""
+    """The share of accepted frames that may miss the tolerance."""
+    fixed_covariance: tuple[float, ...] = (0.0,) * 6
+    """The parent frame's own error, such as hand-eye error: 6 variances or 36 entries."""
+
+    def fixed_matrix(self) -> Floats | None:
+        """Return the fixed covariance, or None if it is zero."""
+        return _matrix(self.fixed_covariance) if any(self.fixed_covariance) else None
+
+    @field_validator("fixed_covariance")
+    @classmethod
+    def _is_a_covariance(cls, values: tuple[float, ...]) -> tuple[float, ...]:
+        if len(values) not in (6, 36) or not all(abs(value) < 1e6 for value in values):
+            raise ValueError("give 6 variances, or a 6x6 matrix row by row")
+        matrix = _matrix(values)
+        if not np.allclose(matrix, matrix.T, atol=1e-12) or np.linalg.eigvalsh(matrix)[0] < -1e-12:
+            raise ValueError("it is not symmetric and positive semidefinite")
+        return values
 
     @field_validator("grasp_pose")
     @classmethod
@@ -88,7 +111,9 @@ class TakeoverSettings(Settings):
     """Take over when the standard deviation about any axis exceeds this (rad)."""
     input_timeout: Positive = 0.5
     """Take over when no usable input has come for this long (s)."""
-    recovery_frames: int = Field(default=3, ge=1)
+    max_age: Positive = math.inf
+    """Take over when an input's stamp is older than this on arrival (s)."""
+    recovery_frames: int = Field(default=3, ge=1, le=1000)
     """Good estimates in a row that it takes to bring the flag down."""
     latch: bool = False
     """Keep a takeover up until it is acknowledged."""
@@ -141,6 +166,14 @@ class TrainingSettings(Settings):
     method: Literal["default", "thesis"] = "default"
     """Which head and loss to train."""
     thesis: ThesisSettings = Field(default_factory=ThesisSettings)
+    symmetries: tuple[Symmetry, ...] = ()
+    """Each has an `axis` through the object's origin, and an `order`: 0 means any angle."""
+
+    @field_validator("symmetries")
+    @classmethod
+    def _make_a_group(cls, symmetries: tuple[Symmetry, ...]) -> tuple[Symmetry, ...]:
+        SymmetryGroup(symmetries)
+        return symmetries
 
 
 def load_settings(kind: type[SettingsT], path: PathLike) -> SettingsT:

@@ -5,8 +5,8 @@ from support import PERIOD_NS, assert_same_matrices, frames_of, noisy_run
 
 import evidential_pose as ep
 from evidential_pose import poses
-from evidential_pose.estimates import kind_of
 from evidential_pose.simulation import simulate
+from evidential_pose.takeover.reasons import kind_of
 
 
 @pytest.fixture

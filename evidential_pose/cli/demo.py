@@ -4,9 +4,9 @@ from pathlib import Path
 
 from evidential_pose import api
 from evidential_pose.errors import OutputError
-from evidential_pose.estimates import kind_of
 from evidential_pose.ros import NO_ROS, ros_is_available
 from evidential_pose.simulation import RATE, simulate
+from evidential_pose.takeover.reasons import kind_of
 
 TRAINING_RUNS = 6
 RUN_SECONDS = 30

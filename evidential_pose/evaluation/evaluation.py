@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evidential_pose.arrays import Floats
+from evidential_pose.evaluation import choices
 from evidential_pose.evaluation.scored import Scored
 from evidential_pose.evaluation.verdict import Verdict, table
 from evidential_pose.files import PathLike, atomic_path
@@ -28,7 +29,19 @@ class Evaluation:
         rows = [("", "this", "constant"), *table(self.figures)]
         lines = [self.verdict.headline, *(f"- {point}" for point in self.verdict.points), ""]
         lines += [f"{name:44}{ours:>18}{theirs:>10}".rstrip() for name, ours, theirs in rows]
+        if self.figures["thresholds"]:
+            lines += ["", choices.TITLE]
+            lines += ["".join(f"{cell:>16}" for cell in row) for row in self.threshold_table()]
+            lines += ["", self.suggested_parameters()]
         return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def threshold_table(self) -> list[list[str]]:
+        """Return what other tolerances and levels would accept, as rows of text."""
+        return choices.grid(self.figures["thresholds"])
+
+    def suggested_parameters(self) -> str:
+        """Return a parameter file for the node."""
+        return choices.suggestion(self.figures["thresholds"], self.tolerance)
 
     def save_json(self, path: PathLike) -> None:
         """Write the verdict and the figures."""

@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.evaluation.scored import Scored, ellipsoids
-from evidential_pose.takeover.risk import AXIS_NAMES
+from evidential_pose.takeover.box import AXIS_NAMES
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 GATE = float(chdtri(6, 0.05))

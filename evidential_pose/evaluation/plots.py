@@ -11,7 +11,7 @@ from scipy.special import chdtrc
 from evidential_pose.arrays import Floats
 from evidential_pose.evaluation.metrics import LEVELS, Reals, trade_off
 from evidential_pose.evaluation.scored import Scored, ellipsoids
-from evidential_pose.takeover.risk import AXIS_NAMES
+from evidential_pose.takeover.box import AXIS_NAMES
 
 BINS = 1500
 UNITS = ((1e3, "mm"), (180 / np.pi, "deg"))

@@ -17,7 +17,8 @@ from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.reading import NONE, open_container
 from evidential_pose.recordings.track import Track
 from evidential_pose.settings import Tolerance
-from evidential_pose.takeover.risk import box_matrix, box_risk
+from evidential_pose.takeover.box import Box, in_body
+from evidential_pose.takeover.risk import box_risk
 
 CHUNK = 8192
 
@@ -46,7 +47,7 @@ def read_recorded(
 def _estimates(
     recording: Recording, tracks: dict[str, Track], tolerance: Tolerance
 ) -> Iterator[Estimates]:
-    lead, box = tracks.pop("covariance"), box_matrix(tolerance)
+    lead, box = tracks.pop("covariance"), Box(tolerance)
     usable_count = 0
     for start in range(0, len(lead.values), CHUNK):
         rows = slice(start, start + CHUNK)
@@ -68,8 +69,8 @@ def _estimates(
         if "risk" in beside:
             risk = np.nan_to_num(beside["risk"][:, 0], nan=1)
         elif usable.any():
-            mapped = box @ poses.body_axes(pose[usable]).swapaxes(1, 2)
-            risk[usable] = box_risk(mapped @ matrices[usable] @ mapped.swapaxes(1, 2), GAUSSIAN)
+            body = in_body(matrices[usable], pose[usable])
+            risk[usable] = box_risk(box.covariances(body, pose[usable], GAUSSIAN), GAUSSIAN)
         flagged = (
             beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > tolerance.max_risk
         )

@@ -6,8 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from evidential_pose.evaluation.choices import TITLE
 from evidential_pose.evaluation.verdict import amount, table
-from evidential_pose.takeover.risk import AXIS_NAMES
+from evidential_pose.takeover.box import AXIS_NAMES
 
 
 def render(evaluation: Any, charts: Mapping[str, bytes]) -> str:
@@ -18,6 +19,7 @@ def render(evaluation: Any, charts: Mapping[str, bytes]) -> str:
         e=evaluation,
         rows=table(evaluation.figures),
         charts={name: base64.b64encode(png).decode() for name, png in charts.items()},
+        title=TITLE,
         amount=amount,
         axes=AXIS_NAMES,
     )

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
 from evidential_pose.estimates import Estimates
+from evidential_pose.inputs.symmetry import FREE_VARIANCE, SymmetryGroup
+from evidential_pose.takeover.box import Box
 
 Singles = NDArray[np.float32]
 
@@ -33,7 +35,7 @@ class Scored(NamedTuple):
     missed: Bools
     input_missed: Bools
 
-    def select(self, rows: Bools) -> "Scored":
+    def select(self, rows: Bools | slice) -> "Scored":
         """Return the marked rows."""
         return Scored._make(column[rows] for column in self)
 
@@ -50,16 +52,29 @@ def ellipsoids(errors: NDArray[np.floating], covariances: Floats) -> tuple[Float
     return (white**2).sum(-1), np.log(np.diagonal(factors, 0, -2, -1)).mean(-1)
 
 
-def score_frames(estimates: Estimates, given: Floats | None, truth: Floats, box: Floats) -> Scored:
-    """Compare with the truth. `box` maps an error along the object's axes to half-widths."""
+def score_frames(
+    estimates: Estimates, given: Floats | None, truth: Floats, box: Box, symmetry: SymmetryGroup
+) -> Scored:
+    """Compare with the truth."""
     known = np.isfinite(truth[:, 0])
     rows = known & estimates.answered
     truth, output = truth[rows], estimates.poses[rows]
     given = output if given is None else given[rows]
-    errors, input_errors = poses.error(truth, output), poses.error(truth, given)
+    errors, input_errors = (poses.error(symmetry.nearest(truth, p), p) for p in (output, given))
+    free = np.zeros((6, 6))
+    if symmetry.free_axis is not None:  # It is published as unconstrained, and is not scored.
+        axes = np.c_[
+            np.zeros((len(output), 3)), poses.rotation_of(output).apply(symmetry.free_axis)
+        ]
+        free = FREE_VARIANCE * axes[:, None] * axes[..., None]
+    covariance = estimates.covariance[rows] - free
     body_errors = poses.in_body(errors, output)
     terms = np.stack(
-        [m.diagonal(0, 1, 2)[rows] for m in (estimates.aleatoric, estimates.epistemic)], 1
+        [
+            m.diagonal(0, 1, 2)
+            for m in (estimates.aleatoric[rows] - free, estimates.epistemic[rows])
+        ],
+        1,
     )
 
     def spread(values: NDArray[np.floating]) -> Singles:
@@ -68,9 +83,9 @@ def score_frames(estimates: Estimates, given: Floats | None, truth: Floats, box:
         return full
 
     def misses(in_body: Floats) -> Bools:
-        return spread(np.abs(in_body @ box.T).max(1)) > 1
+        return spread(box.misses(in_body).astype(np.float32)) > 0
 
-    distances, log_radii = ellipsoids(errors, estimates.covariance[rows])
+    distances, log_radii = ellipsoids(errors, covariance)
     return Scored(
         seconds=estimates.stamps_ns[known] / NS_PER_SECOND,
         errors=spread(errors),
@@ -78,7 +93,7 @@ def score_frames(estimates: Estimates, given: Floats | None, truth: Floats, box:
         input_errors=spread(input_errors),
         distances=spread(distances),
         log_radii=spread(log_radii),
-        stds=spread(np.sqrt(estimates.covariance.diagonal(0, 1, 2)[rows])),
+        stds=spread(np.sqrt(covariance.diagonal(0, 1, 2))),
         term_stds=spread(np.sqrt(terms.reshape(-1, 2, 2, 3).mean(-1))),
         risk=estimates.risk[known].astype(np.float32),
         takeover=estimates.takeover[known],

@@ -4,18 +4,24 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.estimates import Estimates
+from evidential_pose.evaluation.choices import Sample, tabulate
 from evidential_pose.evaluation.evaluation import Evaluation
 from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
+from evidential_pose.inputs.symmetry import SymmetryGroup
 from evidential_pose.lineup.lineup import advice, line_up
 from evidential_pose.model_file import Model
 from evidential_pose.recordings import Recording
 from evidential_pose.settings import LineupSettings, Tolerance
-from evidential_pose.takeover.risk import box_matrix
+from evidential_pose.takeover.assessor import NOVEL
+from evidential_pose.takeover.box import Box, in_body
+
+SAMPLED = 2000
+"""About this many frames of the first recording go into the table of thresholds."""
 
 
 class Scoring:
@@ -27,21 +33,32 @@ class Scoring:
         self._parts: list[Scored] = []
         self._warnings: list[str] = []
         self._trained_on = False
+        self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup(())
+        self._samples: list[Sample] = []
+        self._stride = 0
 
     def add(self, recording: Recording, chunks: Iterable[Estimates]) -> None:
         """Score a recording's estimates, which come in order."""
-        truth, findings, notes = line_up(recording, self._lineup)
+        truth, findings, notes = line_up(recording, self._lineup, self._symmetry)
         notes = [*recording.notes, *notes, *([advice(findings, self._lineup)] if findings else [])]
         if self._was_trained_on(recording):
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True
-        given, box = recording.frames.poses, box_matrix(self._tolerance)
+        given, box = recording.frames.poses, Box(self._tolerance, self._symmetry.free_axis)
+        self._stride = self._stride or 1 + int(np.isfinite(truth[:, 0]).sum()) // SAMPLED
         parts, start, reason = [], 0, ""
         for estimates in chunks:
             rows = slice(start, start := start + len(estimates.risk))
             parts.append(
-                score_frames(estimates, None if given is None else given[rows], truth[rows], box)
+                score_frames(
+                    estimates,
+                    None if given is None else given[rows],
+                    truth[rows],
+                    box,
+                    self._symmetry,
+                )
             )
+            self._sample(estimates, np.flatnonzero(np.isfinite(truth[rows, 0])), parts[-1])
             reason = estimates.reasons[-1]
         scored = concatenate(parts)
         if not scored.answered.any():
@@ -49,6 +66,15 @@ class Scoring:
         self._names.append(str(recording.path))
         self._parts.append(scored)
         self._warnings += [f"{recording.path}: {note}" for note in notes]
+
+    def _sample(self, estimates: Estimates, known: Ints, scored: Scored) -> None:
+        rows, scored = known[:: self._stride], scored.select(slice(None, None, self._stride))
+        novel = np.array([NOVEL in estimates.reasons[row] for row in rows], np.bool_)
+        eligible = scored.answered & ~novel
+        chosen = estimates.poses[rows[eligible]]
+        covariances = in_body(estimates.covariance[rows[eligible]], chosen)
+        errors = scored.body_errors[eligible].astype(np.float64)
+        self._samples.append(Sample(eligible, chosen, covariances, errors))
 
     def _was_trained_on(self, recording: Recording) -> bool:
         if (
@@ -66,6 +92,8 @@ class Scoring:
             raise RecordingError(self._warnings[-1])
         constant, max_risk = self._constant(scored), self._tolerance.max_risk
         found = figures(scored, constant, max_risk)
+        sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
+        found["thresholds"] = tabulate(self._model, sample, self._tolerance) if self._model else []
         verdict = judge(found, max_risk, self._trained_on)
         return Evaluation(
             self._names, self._tolerance, verdict, found, self._warnings, scored, constant

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from evidential_pose.takeover.risk import AXIS_NAMES
+from evidential_pose.takeover.box import AXIS_NAMES
 
 
 class Verdict(NamedTuple):

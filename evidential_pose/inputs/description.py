@@ -3,6 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from evidential_pose.inputs.images import ImageFormat
+from evidential_pose.inputs.symmetry import Symmetry, SymmetryGroup
 
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
 IMAGE = "sensor_msgs/msg/Image"
@@ -40,3 +41,8 @@ class InputDescription(BaseModel):
     """The truth was never near the origin."""
     frozen_after: int | None = None
     """Identical frames in a row that mean a stuck estimator; None where repeats were normal."""
+    symmetries: tuple[Symmetry, ...] = ()
+
+    def symmetry(self) -> SymmetryGroup:
+        """Return the object's symmetry."""
+        return SymmetryGroup(self.symmetries)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats
+from evidential_pose.inputs.symmetry import SymmetryGroup
 
 WINDOW = 63
 COLUMNS = 8
@@ -23,7 +24,8 @@ def shorten(row: Floats, count: int) -> None:
 class History:
     """A window of poses that starts anew after a long gap or when time runs backwards."""
 
-    def __init__(self, period: float, longest_gap: float) -> None:
+    def __init__(self, period: float, longest_gap: float, symmetry: SymmetryGroup) -> None:
+        self._symmetry = symmetry
         self._period, self._longest_gap = period, longest_gap
         self._row = np.zeros(HISTORY_SIZE)
         self._count = 0
@@ -41,4 +43,7 @@ class History:
         if self._count < WINDOW:
             self._count += 1
             shorten(row, self._count)
+        if not self._symmetry.is_trivial:
+            poses = row[1:].reshape(WINDOW, COLUMNS)[:, 1:]
+            poses[1:] = self._symmetry.nearest(poses[1:], poses[0])
         return row

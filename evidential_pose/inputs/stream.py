@@ -44,7 +44,7 @@ class InputStream:
         self._description = description
         self._takes_pose = "pose" in description.types
         self._feature_count = len(description.feature_names)
-        self._history = History(description.period, description.longest_gap)
+        self._history = History(description.period, description.longest_gap, description.symmetry())
         self._stamp_ns: int | None = None
         self._previous: list[float] = []
         self._repeats = 0

@@ -7,6 +7,7 @@ import numpy as np
 from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
+from evidential_pose.inputs.symmetry import SymmetryGroup
 from evidential_pose.lineup.clock import refine_offset, rough_offset
 from evidential_pose.lineup.drift import MEMORY, drift_size, without_drift
 from evidential_pose.lineup.offsets import WEIGHTS, Offsets, fit_offsets, misfit
@@ -43,9 +44,11 @@ class Lined(NamedTuple):
     notes: list[str]
 
 
-def line_up(recording: Recording, settings: LineupSettings) -> Lined:
+def line_up(
+    recording: Recording, settings: LineupSettings, symmetry: SymmetryGroup | None = None
+) -> Lined:
     """Interpolate the reference, fit what the settings ask for, and report what else is there."""
-    job = _Job(recording, settings)
+    job = _Job(recording, settings, symmetry or SymmetryGroup(()))
     truth = job.truth_at(settings.clock_offset)
     still = (recording.sources.reference or "").startswith(STILL)
     if not still and job.estimate is not None and "none" not in settings.align:
@@ -71,7 +74,10 @@ def line_up(recording: Recording, settings: LineupSettings) -> Lined:
 
 
 class _Job:
-    def __init__(self, recording: Recording, settings: LineupSettings) -> None:
+    def __init__(
+        self, recording: Recording, settings: LineupSettings, symmetry: SymmetryGroup
+    ) -> None:
+        self.symmetry = symmetry
         if recording.reference is None:
             raise RecordingError(
                 f"{recording.path} has no reference pose; name one with --reference"
@@ -92,6 +98,10 @@ class _Job:
         if self.reference.is_constant:
             return np.tile(self.values, (len(stamps), 1))
         return interpolate(times, self.values, stamps, self.settings.max_reference_gap)
+
+    def _alike(self, values: Floats, to: Floats) -> Floats:
+        """Return the poses without the spins and flips that the symmetry allows."""
+        return self.symmetry.nearest(values, to)
 
     def _wanted(self, kind: str) -> bool:
         return kind in self.settings.align
@@ -138,7 +148,7 @@ class _Job:
         known = self.usable & np.isfinite(ideal[:, 0])
         if known.sum() < MIN_ROWS:
             return truth
-        offsets, finding = self._offsets(ideal[known], estimate[known])
+        offsets, finding = self._offsets(ideal[known], self._alike(estimate[known], ideal[known]))
         if finding:
             ideal = _mapped(offsets, ideal)
             truth = _mapped(offsets, truth) if self._found(finding) else truth
@@ -149,7 +159,9 @@ class _Job:
             known = self.usable & np.isfinite(truth[:, 0])
             period = max(float(np.median(np.diff(self.stamps))) / NS_PER_SECOND, 1e-3)
             truth = truth.copy()
-            truth[known] = without_drift(truth[known], estimate[known], period)
+            truth[known] = without_drift(
+                self._alike(truth[known], estimate[known]), estimate[known], period
+            )
         return truth
 
     def _best_offset(self, estimate: Floats) -> float | None:
@@ -211,6 +223,8 @@ class _Job:
             for kind, pose in (("world", fit.world), ("body", fit.body))
             if kind in kinds
         ]
+        if kinds == ("body",) and poses.rotation_of(fit.body).magnitude() > np.radians(175):
+            parts[0] += " (if the object looks the same after that turn, declare its symmetry)"
         # A steady error along the parent's or the body's axes is what the model's bias removes.
         errors = poses.error(truth, estimate)
         steady = min(
@@ -228,7 +242,8 @@ class _Job:
             raise RecordingError(
                 f"{self.recording.path}: a {STILL} reference needs poses of the object"
             )
-        mean = poses.robust_mean(poses.compose(camera[seen], self.estimate[seen]))
+        placed = poses.compose(camera[seen], self.estimate[seen])
+        mean = poses.robust_mean(self._alike(placed, poses.robust_mean(placed)))
         truth = camera.copy()
         truth[known] = poses.compose(poses.inverse(camera[known]), mean)
         self.notes.append(STILL_NOTE)

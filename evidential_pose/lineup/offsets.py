@@ -54,15 +54,16 @@ def fit_offsets(reference: Floats, estimate: Floats, *, world: bool, body: bool)
         a, b = offsets(values)
         return poses.compose(poses.compose(a, estimate), b)
 
-    def residuals(values: Floats) -> Floats:
+    def residuals(values: Floats, weights: Floats) -> Floats:
         # The faint pull towards the start settles what the motion leaves open.
-        return np.append(poses.error(reference, placed(values)) * WEIGHTS, 0.005 * values)
+        return np.append(poses.error(reference, placed(values)) * weights, 0.005 * values)
 
     values = np.zeros(free.sum())
     if PROMISING * misfit(reference, placed(values)) < misfit(reference, estimate):
-        for _ in range(3):  # Each round narrows what counts as an outlier.
-            scale = misfit(reference, placed(values)) / 2
-            values = least_squares(residuals, values, loss="soft_l1", f_scale=scale, max_nfev=6).x
+        for _ in range(4):  # Each round narrows what counts as an outlier.
+            sizes = np.linalg.norm(poses.error(reference, placed(values)) * WEIGHTS, axis=1)
+            weights = WEIGHTS / (1 + (sizes[:, None] / (2 * np.median(sizes) + 1e-9)) ** 4)
+            values = least_squares(residuals, values, args=(weights,), max_nfev=3).x
     a, b = offsets(values)
     return Offsets(a, b, misfit(reference, placed(values)))
 

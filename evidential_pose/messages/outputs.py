@@ -1,8 +1,11 @@
 """The topics that carry an estimate."""
 
+import numpy as np
+
 from evidential_pose.estimates import Estimate
 from evidential_pose.messages import cdr
 
+_PLANAR = np.outer([1, 1, 0, 0, 0, 1], [1, 1, 0, 0, 0, 1]) + np.eye(6) > 0
 OUTPUT_TYPES = {
     "takeover": cdr.BOOL,
     "risk": cdr.FLOAT32,
@@ -22,3 +25,16 @@ def serialise(estimate: Estimate) -> list[bytes]:
             assert matrix is not None
             messages.append(start + matrix.tobytes())
     return messages
+
+
+def serialise_planar(estimate: Estimate) -> bytes:
+    """Return the pose with the cross terms of z, roll and pitch at zero.
+
+    A planar filter pins those three with a tiny variance and keeps their cross terms, which
+    leaves it a matrix that is not positive definite.
+    """
+    assert estimate.pose is not None and estimate.covariance is not None
+    matrix = np.where(_PLANAR, estimate.covariance, 0)
+    return cdr.header(estimate.stamp_ns, estimate.frame_id) + cdr.doubles(
+        np.append(estimate.pose, matrix)
+    )

@@ -1,6 +1,6 @@
 """Follow a pair of frames through /tf, causally, as the messages come."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from transforms3d.quaternions import qconjugate, qmult, rotate_vector
 
+from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import SettingsError
 from evidential_pose.inputs.stream import LOOP_NS, pose_fault
 from evidential_pose.messages.parts import Part, transform_part
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 STATIC_TOPIC = "/tf_static"
-MAX_AGE_NS = 100_000_000
-"""How far another link's newest transform may lag the one that leads."""
+MAX_GAP = 0.25
+"""Seconds. A link is not interpolated across a longer gap."""
 KEPT = 1000
 
 
@@ -55,13 +56,14 @@ def missing_link(parents: Mapping[str, str], parent: str, child: str) -> str:
 
 
 class TransformFollower:
-    """Gives a pose each time that the moving link nearest to the child frame is published."""
+    """Gives poses at the stamps of the moving link that is nearest to the child frame."""
 
     def __init__(self, selector: str) -> None:
         self._parent, self._child = frame_pair(selector)
         self._parents: dict[str, str] = {}
         self._fixed: dict[str, Sequence[float]] = {}
         self._moving: dict[str, deque[Part]] = defaultdict(lambda: deque(maxlen=KEPT))
+        self._given_ns: int | None = None
 
     def problem(self) -> str:
         """Say why there is no pose, if the chain is at fault."""
@@ -90,14 +92,19 @@ class TransformFollower:
                 history.append(part)
         links = chain(self._parents, self._parent, self._child) or []
         lead = next((name for name, _ in reversed(links) if name in self._moving), None)
-        if lead not in updated:
+        if lead is None:
             return None
-        stamp_ns = _time(updated[lead])
         if links == [(lead, False)]:
-            return updated[lead]._replace(frame_id=self._parent)
+            return updated[lead]._replace(frame_id=self._parent) if lead in updated else None
+        # As tf2 does, wait until every link can be interpolated, and never extrapolate.
+        ready = min(_time(self._moving[name][-1]) for name, _ in links if name in self._moving)
+        index = bisect_right(self._moving[lead], ready, key=_time)
+        if not index or (stamp_ns := _time(self._moving[lead][index - 1])) == self._given_ns:
+            return None
+        self._given_ns = stamp_ns
         position, turn = np.zeros(3), np.array([1.0, 0, 0, 0])
         for name, inverted in links:
-            pose = updated[lead].values if name == lead else self._lookup(name, stamp_ns)
+            pose = self._lookup(name, stamp_ns)
             fault = "stale: it has no transform for this time" if pose is None else pose_fault(pose)
             if pose is None or fault:
                 return Part(stamp_ns, (0.0,) * 7, self._parent, f"{fault} (the link to {name})")
@@ -114,17 +121,14 @@ class TransformFollower:
             return self._fixed[name]
         history = self._moving[name]
         index = bisect_left(history, stamp_ns, key=_time)
-        before, after = history[max(index - 1, 0)], history[min(index, len(history) - 1)]
-        nearest = min(before, after, key=lambda part: abs(_time(part) - stamp_ns))
-        if abs(_time(nearest) - stamp_ns) > MAX_AGE_NS:
+        before, after = history[max(index - 1, 0)], history[index]
+        if _time(after) == stamp_ns or pose_fault(after.values):
+            return list(after.values)
+        if not 0 < _time(after) - _time(before) <= MAX_GAP * NS_PER_SECOND or pose_fault(
+            before.values
+        ):
             return None
         start, end = np.array(before.values), np.array(after.values)
-        if (
-            not 0 < _time(after) - _time(before) <= 2 * MAX_AGE_NS
-            or pose_fault(before.values)
-            or pose_fault(after.values)
-        ):
-            return list(nearest.values)
         end[3:] *= np.copysign(1, start[3:] @ end[3:])
         return list(
             start + (end - start) * (stamp_ns - _time(before)) / (_time(after) - _time(before))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.inputs.history import HISTORY_SIZE
+from evidential_pose.inputs.symmetry import FREE_VARIANCE
 from evidential_pose.manifolds import SE3, SO3
 from evidential_pose.manifolds.base import unit
 from evidential_pose.model_file import Architecture, Model
@@ -24,6 +25,8 @@ from evidential_pose.thesis.network import ThesisNetwork
 
 class PoseStep(nn.Module):
     """Maps (n, row size) float64 rows to (n, ...) float64 rows laid out as `engines.layout`."""
+
+    free_axis: Tensor
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -46,6 +49,8 @@ class PoseStep(nn.Module):
         )
         self.calibration = Calibration(6)
         self.guard = JitterGuard()
+        free_axis = torch.tensor(shape.free_axis or (0, 0, 0), dtype=torch.float64)[:, None]
+        self.register_buffer("free_axis", free_axis, persistent=False)
 
     @classmethod
     def from_model(cls, model: Model) -> "PoseStep":
@@ -110,13 +115,18 @@ class PoseStep(nn.Module):
         rotation = self.so3.embed(quaternion)
         blocks = self.frame.blocks.double()
         body = (rotation @ (blocks[:9] + blocks[9:])).reshape(-1, 6, 6)
+        in_body = body.mT @ total @ body
+        if self.architecture.free_axis:
+            axis = body[..., 3:] @ self.free_axis
+            aleatoric = aleatoric + FREE_VARIANCE * (axis * axis.mT)
+            total = aleatoric + epistemic
         parts = [
             position,
             quaternion,
             total.flatten(1),
             aleatoric.flatten(1),
             epistemic.flatten(1),
-            (body.mT @ total @ body).flatten(1),
+            in_body.flatten(1),
             (correction[:, None] @ body).flatten(1),
             terms.novelty,
         ]

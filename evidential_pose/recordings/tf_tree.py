@@ -7,11 +7,9 @@ import numpy as np
 from evidential_pose import poses
 from evidential_pose.errors import RecordingError
 from evidential_pose.messages.parts import transform_part
-from evidential_pose.messages.transforms import TF_MESSAGE, chain, frame_pair, missing_link
+from evidential_pose.messages.transforms import MAX_GAP, TF_MESSAGE, chain, frame_pair, missing_link
 from evidential_pose.recordings.interpolation import interpolate
 from evidential_pose.recordings.track import Track, TrackBuilder
-
-MAX_GAP = 0.25
 
 
 class TfTree:

@@ -7,8 +7,9 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from evidential_pose.estimates import Estimate, kind_of
-from evidential_pose.takeover.risk import AXIS_NAMES
+from evidential_pose.estimates import Estimate
+from evidential_pose.takeover.box import AXIS_NAMES
+from evidential_pose.takeover.reasons import kind_of
 
 PERIOD = 1.0
 

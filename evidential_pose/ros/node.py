@@ -1,5 +1,7 @@
 """The evidential_pose node."""
 
+import json
+import math
 import time
 from typing import Any
 
@@ -14,15 +16,14 @@ from evidential_pose.errors import SettingsError
 from evidential_pose.frames import Frame
 from evidential_pose.inputs.stream import LATE
 from evidential_pose.messages import cdr
-from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
+from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise, serialise_planar
 from evidential_pose.model_file import load_model
 from evidential_pose.predictor import Predictor
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
-from evidential_pose.ros.runtime import LATCHED, message_class
+from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, message_class
 
-HEARTBEAT = 0.1
 OUTPUT_DEPTH = 100
 
 
@@ -42,16 +43,21 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
         path = declare_fixed(self, "model", "", "The file that `evidential-pose train` wrote.")
         device = declare_fixed(self, "device", "auto", "auto, cpu or cuda.")
+        self._planar = None
+        if declare_fixed(self, "planar_output", False, "Also publish ~/pose_planar."):
+            kind = message_class(cdr.POSE_WITH_COVARIANCE)
+            self._planar = self.create_publisher(kind, "~/pose_planar", OUTPUT_DEPTH)
         if not path:
             raise SettingsError("no model is set; start with `--ros-args -p model:=FILE`")
         self._predictor = Predictor(load_model(path), declare_settings(self), device)
         self._diagnostics = Diagnostics(self)
         self._diagnostics.device = self._predictor.engine.device
         self._inputs = Inputs(self, self._predictor.model.manifest.inputs, self._on_frame)
-        self._last_input = -float("inf")
+        self._last_input = -math.inf
 
         self.add_on_set_parameters_callback(self._on_parameters)
         self.create_service(Trigger, "~/acknowledge", self._on_acknowledge)
+        self.create_service(Trigger, "~/verdict", self._on_verdict)
         # A ROS-time timer would stall with /clock, and leave the flag down over a dead input.
         self.create_timer(
             HEARTBEAT, self._on_heartbeat, clock=Clock(clock_type=ClockType.STEADY_TIME)
@@ -66,21 +72,28 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._takeover.wait_for_all_acked(Duration(seconds=0.5))
 
     def _on_frame(self, frame: Frame) -> None:
-        start = time.monotonic()
-        estimate = self._predictor.update(frame)
+        start, aged = time.monotonic(), self._predictor.settings.max_age < math.inf
+        estimate = self._predictor.update(
+            frame, self.get_clock().now().nanoseconds if aged else None
+        )
         if estimate.reason != LATE:
             self._last_input = start
             for publisher, data in zip(self._outputs, serialise(estimate), strict=False):
                 publisher.publish(data)
+            if self._planar and estimate.pose is not None:
+                self._planar.publish(serialise_planar(estimate))
         self._diagnostics.count(estimate, time.monotonic() - start)
         self._diagnostics.report(self._predictor.flag.reason)
 
     def _on_heartbeat(self) -> None:
+        self._check_for_silence()
+        self._publish_flag()
+
+    def _check_for_silence(self) -> None:
         if time.monotonic() - self._last_input > self._predictor.settings.input_timeout:
             self._predictor.interrupt(f"stale: {self._inputs.silence()}")
             self._risk.publish(cdr.float32(1.0))
             self._inputs.follow_publishers()
-        self._publish_flag()
 
     def _publish_flag(self) -> None:
         reason = self._predictor.flag.reason
@@ -92,13 +105,21 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             settings = with_parameters(self._predictor.settings, parameters)
         except SettingsError as error:
             return SetParametersResult(successful=False, reason=str(error))
+        self._check_for_silence()
         risk = self._predictor.configure(settings)
         self._publish_flag()
-        if risk is not None:
-            self._risk.publish(cdr.float32(risk))
+        self._risk.publish(cdr.float32(risk))
         return SetParametersResult(successful=True)
 
+    def _on_verdict(self, _: Any, response: Any) -> Any:
+        self._check_for_silence()
+        reason = self._predictor.flag.reason
+        response.success = not reason
+        response.message = json.dumps({"risk": self._predictor.risk, "reason": reason})
+        return response
+
     def _on_acknowledge(self, _: Any, response: Any) -> Any:
+        self._check_for_silence()
         response.success = self._predictor.flag.acknowledge()
         response.message = self._predictor.flag.reason
         self._publish_flag()

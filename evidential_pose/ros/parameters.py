@@ -1,7 +1,7 @@
 """Takeover settings as ROS parameters."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
@@ -9,11 +9,13 @@ from rclpy.parameter import Parameter
 
 from evidential_pose.settings import TakeoverSettings
 
+ValueT = TypeVar("ValueT", str, bool)
 
-def declare_fixed(node: Node, name: str, default: str, description: str) -> str:
-    """Declare a text parameter that is read once, at start."""
+
+def declare_fixed(node: Node, name: str, default: ValueT, description: str) -> ValueT:
+    """Declare a parameter that is read once, at start."""
     descriptor = ParameterDescriptor(description=description, read_only=True, dynamic_typing=True)
-    return str(node.declare_parameter(name, default, descriptor).value)
+    return type(default)(node.declare_parameter(name, default, descriptor).value)
 
 
 def declare_settings(node: Node) -> TakeoverSettings:

@@ -11,6 +11,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from evidential_pose.errors import RosError
 
+HEARTBEAT = 0.1
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 

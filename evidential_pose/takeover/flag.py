@@ -27,6 +27,12 @@ class Flag:
         if self.reason:
             self._settle()
 
+    def reconsider(self, causes: list[str]) -> None:
+        """Take new causes for the estimates since the last interruption, oldest first."""
+        self._good = 0
+        for cause in causes:
+            self.raise_for(cause) if cause else self.count_good()
+
     def acknowledge(self) -> bool:
         """Clear a latched takeover, unless its cause lasts. Return whether the flag is down."""
         if self.reason and self._good >= self.settings.recovery_frames:

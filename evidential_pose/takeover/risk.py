@@ -1,13 +1,9 @@
 """The probability that an error, seen at the grasp frame, leaves the tolerance box."""
 
 import numpy as np
-from transforms3d.quaternions import quat2mat
 
 from evidential_pose.arrays import Floats
 from evidential_pose.model_file import Predictive
-from evidential_pose.settings import Tolerance
-
-AXIS_NAMES = ("x", "y", "z", "rx", "ry", "rz")
 
 
 def _directions(count: int = 127, generator: int = 34) -> Floats:
@@ -28,17 +24,8 @@ DIRECTIONS = _directions()
 _PADDING = 1e-9 * np.eye(6)
 
 
-def box_matrix(tolerance: Tolerance) -> Floats:
-    """Return the 6x6 map from an error along the object's axes to half-widths at the grasp."""
-    x, y, z, qx, qy, qz, qw = tolerance.grasp_pose
-    into_grasp = quat2mat([qw, qx, qy, qz]).T
-    lever = np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]])
-    matrix = np.block([[into_grasp, into_grasp @ lever], [np.zeros((3, 3)), into_grasp]])
-    return np.asarray(matrix / np.array(tolerance.half_widths)[:, None], np.float64)
-
-
 def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
-    """Return the (n,) risk for (n, 6, 6) covariances in half-widths, as `box_matrix` maps.
+    """Return the (n,) risk for (n, 6, 6) covariances in half-widths, as `Box` maps.
 
     Along each direction the Student-t's mass beyond the wall of the box has a closed form, so
     only directions are summed. The widest axis goes first, where the lattice is finest.

@@ -1,50 +1,75 @@
 """The highest risk that may be accepted, judged by what happened on held-out recordings."""
 
-from typing import NamedTuple
+import math
 
 import numpy as np
 
 from evidential_pose.arrays import Floats
 from evidential_pose.model_file import Holdout, Predictive
+from evidential_pose.takeover.box import Box, transport
 from evidential_pose.takeover.risk import box_risk
 
-Z = 1.645
-"""One-sided 95% confidence."""
-CUTS = 40
+Z = 1.282
+"""One-sided 90% confidence."""
+CUTS = 50
+REACH = 3.0
+"""The promise is about all accepted frames. No single one's risk is above this times max_risk."""
 
 
-class Threshold(NamedTuple):
-    """A limit on risk, and the lowest `max_risk` for which there is one."""
+class Promise:
+    """For one tolerance: which cuts on risk kept the miss rate of the accepted frames how low."""
 
-    limit: float | None
-    supported: float
+    def __init__(self, holdout: Holdout, predictive: Predictive, box: Box) -> None:
+        risk = box_risk(box.covariances(holdout.covariances, holdout.poses, predictive), predictive)
+        errors = holdout.errors
+        if box.fixed is not None:  # The recordings did not have this error, so it is drawn.
+            draws = np.random.default_rng(0).multivariate_normal(
+                np.zeros(6), box.fixed, len(errors)
+            )
+            errors = errors + (transport(holdout.poses) @ draws[..., None])[..., 0]
+        order = np.argsort(risk)
+        self._risk, self._missed = risk[order], box.misses(errors)[order]
+        self._groups = np.unique(holdout.groups, return_inverse=True)[1][order]
+        self._quantiles = self._risk[np.linspace(0, len(risk) - 1, CUTS + 1).astype(np.int64)[1:]]
 
+    def limit(self, max_risk: float) -> float | None:
+        """Return the highest cut whose bound on the miss rate is within `max_risk`, if any."""
+        cuts = np.r_[self._quantiles, max_risk * np.array([0.5, 1, 2, REACH])]
+        cuts = np.sort(cuts[cuts <= REACH * max_risk])
+        passing = cuts[self._bounds(cuts) <= max_risk]
+        if not len(passing):
+            return None
+        # Above max_risk a cut needs held-out frames near it; an empty stretch proves nothing.
+        highest = self._risk[np.searchsorted(self._risk, passing[-1], "right") - 1]
+        return float(min(passing[-1], max(highest, max_risk)))
 
-def risk_threshold(
-    holdout: Holdout, predictive: Predictive, box: Floats, max_risk: float
-) -> Threshold:
-    """Return the highest cut, up to `max_risk`, whose bound on the miss rate is within it."""
-    risk = box_risk(box @ holdout.covariances @ box.T, predictive)
-    missed = np.abs(holdout.errors @ box.T).max(1) > 1
-    cuts = np.r_[np.quantile(risk, np.linspace(0, 1, CUTS + 1)[1:]), max_risk]
-    accepted = (risk <= cuts[:, None]).astype(np.float64)
-    membership = (holdout.groups[:, None] == np.unique(holdout.groups)).astype(np.float64)
-    bound = _upper_bound(accepted @ membership, (accepted * missed) @ membership)
-    passing = cuts[(bound <= max_risk) & (cuts <= max_risk)]
-    supported = float(np.maximum(bound, cuts).min())
-    return Threshold(float(passing.max()) if len(passing) else None, supported)
+    def shortfall(self, max_risk: float) -> str:
+        """Say what the data supports, where it does not support `max_risk`."""
+        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles / REACH).min()
+        step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
+        level, needed = math.ceil(lowest / step) * step, Z**2 * (1 - max_risk) / max_risk
+        remedy = "needs a wider tolerance or more runs"
+        if needed > len(self._risk):
+            remedy = f"needs over {needed:,.0f} held-out frames, not {len(self._risk)}"
+        return f"the data supports a max_risk of {level:.2g} here; {max_risk:g} {remedy}"
 
+    def _bounds(self, cuts: Floats) -> Floats:
+        """Bound the miss rate under each of some ascending cuts.
 
-def _upper_bound(counts: Floats, misses: Floats) -> Floats:
-    """Bound the miss rate from (cuts, recordings) counts of accepted and of missed frames.
-
-    This is Wilson's bound, at the number of independent frames that would scatter as much as the
-    recordings do.
-    """
-    total = np.maximum(counts.sum(1), 1e-9)
-    rate = misses.sum(1) / total
-    groups = np.maximum((counts > 0).sum(1), 2)
-    scatter = ((misses - rate[:, None] * counts) ** 2).sum(1) * groups / (groups - 1) / total**2
-    effective = np.minimum(total, (rate * (1 - rate) + 1e-12) / (scatter + 1e-24))
-    margin = Z * np.sqrt(rate * (1 - rate) / effective + (Z / (2 * effective)) ** 2)
-    return np.asarray((rate + Z**2 / (2 * effective) + margin) / (1 + Z**2 / effective), np.float64)
+        This is Wilson's bound, at the number of independent frames that would scatter as much as
+        the recordings do.
+        """
+        shape = len(cuts) + 1, self._groups.max() + 1
+        cells = np.searchsorted(cuts, self._risk) * shape[1] + self._groups
+        counts, misses = (
+            np.bincount(cells, weights, math.prod(shape)).reshape(shape).cumsum(0)[:-1]
+            for weights in (None, self._missed)
+        )
+        total = np.maximum(counts.sum(1), 1e-9)
+        rate, groups = misses.sum(1) / total, np.maximum((counts > 0).sum(1), 2)
+        scatter = ((misses - rate[:, None] * counts) ** 2).sum(1) * groups / (groups - 1) / total**2
+        effective = np.minimum(total, (rate * (1 - rate) + 1e-12) / (scatter + 1e-24))
+        margin = Z * np.sqrt(rate * (1 - rate) / effective + (Z / (2 * effective)) ** 2)
+        return np.asarray(
+            (rate + Z**2 / (2 * effective) + margin) / (1 + Z**2 / effective), np.float64
+        )

@@ -50,7 +50,7 @@ def _steady(errors: Tensor) -> Tensor:
     return median * (median.abs() > (errors - median).abs().median(0).values)
 
 
-def choose_axes(step: PoseStep, poses: Tensor, reference: Tensor) -> str:
+def choose_axes(step: PoseStep, poses: Tensor, previous: Tensor, reference: Tensor) -> str:
     """Set the error frame in which a constant fits best, and the history's units."""
     se3 = SE3().to(poses.device)
     errors, poses32 = se3.minus(reference, poses), poses.float()
@@ -64,7 +64,7 @@ def choose_axes(step: PoseStep, poses: Tensor, reference: Tensor) -> str:
         )
     translation, rotation = min(losses, key=losses.__getitem__)
     step.frame.choose(translation, rotation, forward)
-    jumps = se3.minus(poses[1:], poses[:-1]).reshape(-1, 2, 3).norm(dim=-1)
+    jumps = se3.minus(poses, previous).reshape(-1, 2, 3).norm(dim=-1)
     step.history.units.copy_((jumps.median(0).values / 4).clamp(min=10 * MIN_STD))
     return f"{translation} axes for translation, {rotation} axes for rotation"
 

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import TrainingError
 from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.images import MAX_SIDE, ImageFormat
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
+from evidential_pose.inputs.symmetry import SymmetryGroup
 from evidential_pose.lineup.lineup import advice, line_up
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.recording import feature_keys
@@ -38,8 +40,10 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
     # A recording given twice would sit in two folds, and flatter the calibration.
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
-    truths = _truths(recordings, settings.lineup)
+    symmetry = SymmetryGroup(settings.symmetries)
+    truths = _truths(recordings, settings.lineup, symmetry)
     description = _describe(recordings, np.concatenate(truths))
+    description = description.model_copy(update={"symmetries": settings.symmetries})
     rows = np.empty((sum(map(len, truths)), InputStream(description).row_size))
     kept, count = [], 0
     for recording, truth in zip(recordings, truths, strict=True):
@@ -60,15 +64,36 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
     return Dataset(
         description,
         rows[:count],
-        np.concatenate(kept),
+        _targets(
+            np.concatenate(kept),
+            rows[:count, 2:9] if "pose" in description.types else None,
+            symmetry,
+        ),
         owners,
         {key: r.path.name for key, r in unique.items()},
     )
 
 
-def _truths(recordings: Sequence[Recording], settings: LineupSettings) -> list[Floats]:
+def _targets(truth: Floats, given: Floats | None, symmetry: SymmetryGroup) -> Floats:
+    """Return the look-alikes of the truth that lie nearest to the input, or else to each other."""
+    if symmetry.is_trivial:
+        return truth
+    if given is None:
+        return symmetry.nearest(truth, poses.robust_mean(symmetry.nearest(truth, truth[0])))
+    truth = symmetry.nearest(truth, given)
+    if symmetry.free_axis is None:
+        return truth
+    # The error about a free axis is exactly zero, and fitting that would swamp the other five.
+    size = np.median(np.linalg.norm(poses.error(truth, given)[:, 3:], axis=1))
+    turns = np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
+    return poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
+
+
+def _truths(
+    recordings: Sequence[Recording], settings: LineupSettings, symmetry: SymmetryGroup
+) -> list[Floats]:
     """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
-    lined = [line_up(recording, settings) for recording in recordings]
+    lined = [line_up(recording, settings, symmetry) for recording in recordings]
     pairs = list(zip(recordings, lined, strict=True))
     spoiled = [pair for pair in pairs if any(finding.serious for finding in pair[1].findings)]
     if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in lined):

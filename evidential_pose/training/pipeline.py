@@ -59,6 +59,7 @@ def train_model(
     axes_of_body = step.so3.embed(results[:, 3:7]).reshape(-1, 3, 3)
     kept = np.linspace(0, len(rows) - 1, min(len(rows), HOLDOUT_ROWS)).astype(np.int64)
     holdout = Holdout(
+        results[:, layout.POSE].cpu().numpy()[kept],
         (errors.double().reshape(-1, 2, 3) @ axes_of_body).reshape(-1, 6).cpu().numpy()[kept],
         results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6).cpu().numpy()[kept],
         groups[kept],
@@ -84,6 +85,7 @@ def train_model(
 
 def _architecture(inputs: InputDescription, settings: TrainingSettings) -> Architecture:
     takes_pose, thesis = "pose" in inputs.types, settings.method == "thesis"
+    free_axis = inputs.symmetry().free_axis
     width, depth, dropout = (
         THESIS_SHAPE if thesis else CORRECTION_SHAPE if takes_pose else REGRESSION_SHAPE
     )
@@ -94,6 +96,7 @@ def _architecture(inputs: InputDescription, settings: TrainingSettings) -> Archi
         depth=depth,
         dropout=dropout,
         image=inputs.image.shape if inputs.image else None,
+        free_axis=None if free_axis is None else tuple(free_axis),
         thesis=settings.thesis if thesis else None,
     )
 
@@ -113,7 +116,7 @@ def _fit(
     if step.image:
         step.image.fit(rows[:: 1 + len(rows) // CHUNK, -math.prod(step.image.shape) :])
     if step.architecture.takes_pose:
-        axes = choose_axes(step, _baseline(step, rows, reference), reference)
+        axes = choose_axes(step, _baseline(step, rows, reference), rows[:, 10:17], reference)
         problem = _encode(step, *_with_restarts(rows, reference, folds))
     else:
         problem = _encode(step, [rows], reference, folds)

@@ -226,7 +226,7 @@ def test_a_chain_over_tf_and_tf_static_is_composed_and_a_missing_link_is_named(t
     assert np.abs(poses.error(recording.reference.values, poses.inverse(expected))).max() < 1e-9
     assert (
         np.abs(
-            poses.error(read(bag, pose="/tf:object:base").frames.poses, poses.inverse(expected)[1:])
+            poses.error(read(bag, pose="/tf:object:base").frames.poses, poses.inverse(expected))
         ).max()
         < 1e-9
     )

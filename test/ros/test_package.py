@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 from support import ROOT, noisy_run
 
 pytestmark = pytest.mark.ros
@@ -77,3 +78,26 @@ def test_ros2_launch_serves_a_remapped_topic(live, prefix, pose_model_path):
         finally:
             os.killpg(probe.process.pid, signal.SIGINT)  # As Ctrl-C does.
         assert probe.process.wait(20) == 0
+
+
+@pytest.mark.launch
+def test_ros2_launch_starts_a_node_for_each_object(live, prefix, pose_model_path, tmp_path):
+    def command(namespace):
+        other = {"model": str(pose_model_path), "pose_topic": "/elsewhere"}
+        objects = {"a_other": other, namespace[1:]: {"model": str(pose_model_path)}}
+        (tmp_path / "objects.yaml").write_text(yaml.safe_dump(objects))
+        return sourced(
+            prefix,
+            "ros2",
+            "launch",
+            "evidential_pose",
+            "objects.launch.py",
+            f"objects:={tmp_path}/objects.yaml",
+        )
+
+    with live.probe_for(command, start_new_session=True) as probe:
+        try:
+            probe.wait(lambda: probe.node.count_subscribers("/elsewhere"))
+            assert probe.reasons[0].endswith(f"{probe.namespace}/input/pose")
+        finally:
+            os.killpg(probe.process.pid, signal.SIGINT)

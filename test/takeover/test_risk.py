@@ -1,13 +1,16 @@
+import re
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from evidential_pose import Tolerance
 from evidential_pose.model_file import Holdout, Predictive
-from evidential_pose.takeover.risk import box_matrix, box_risk
-from evidential_pose.takeover.threshold import risk_threshold
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.risk import box_risk
+from evidential_pose.takeover.threshold import Promise
 
-UNIT_BOX = np.eye(6)
+UNIT_BOX = Box(Tolerance(half_widths=[1] * 6))
 GAUSSIAN = Predictive(dof=200, scale=1)
 
 
@@ -27,7 +30,7 @@ def test_risk_matches_sampling(dof):
 
 
 def test_three_degrees_count_as_eight_millimetres_at_the_fingers():
-    box = box_matrix(Tolerance(half_widths=[1] * 6, grasp_pose=[0.15, 0, 0, 0, 0, 0, 1]))
+    box = Box(Tolerance(half_widths=[1] * 6, grasp_pose=[0.15, 0, 0, 0, 0, 0, 1])).matrix
     np.testing.assert_allclose(
         (box @ [0, 0, 0, 0, 0, np.radians(3)])[:3], [0, 0.00785, 0], atol=1e-5
     )
@@ -35,23 +38,28 @@ def test_three_degrees_count_as_eight_millimetres_at_the_fingers():
 
 def test_the_box_turns_with_the_grasp_and_inf_frees_an_axis():
     quarter = Rotation.from_euler("z", 90, degrees=True).as_quat()
-    box = box_matrix(
+    box = Box(
         Tolerance(half_widths=[0.1, np.inf, 1, 1, 1, 1], grasp_pose=[0, 0, 0, *quarter])
-    )
+    ).matrix
     np.testing.assert_allclose(box @ [5, 0.2, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0], atol=1e-9)
 
 
 def holdout(stds, groups, surprise=1.0):
     errors = np.random.default_rng(0).standard_normal((len(stds), 6)) * (stds * surprise)[:, None]
-    return Holdout(errors, stds[:, None, None] ** 2 * np.eye(6), groups)
+    poses = np.tile([0, 0, 1.0, 0, 0, 0, 1], (len(stds), 1))
+    return Holdout(poses, errors, stds[:, None, None] ** 2 * np.eye(6), groups)
 
 
 def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
     clean = holdout(np.full(500, 0.1), np.arange(500) // 125)
-    assert risk_threshold(clean, GAUSSIAN, UNIT_BOX, 0.05).limit == 0.05
-    limit, supported = risk_threshold(clean, GAUSSIAN, UNIT_BOX, 1e-6)
-    assert limit is None
-    assert 0.002 < supported < 0.02
+    promise = Promise(clean, GAUSSIAN, UNIT_BOX)
+    assert promise.limit(0.05) == 0.05
+    assert promise.limit(1e-6) is None
+    assert re.search(
+        r"max_risk of 0\.0033 .* needs over 1,643,5\d\d held-out frames, not 500",
+        promise.shortfall(1e-6),
+    )
+    assert promise.limit(0.0033) is not None
 
 
 def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
@@ -59,5 +67,5 @@ def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
     stds, groups = np.full(4000, 0.1), rows // 400
     scattered = holdout(stds, groups, np.where(rows % 33 == 0, 50, 1))
     bunched = holdout(stds, groups, np.where(rows < 121, 50, 1))
-    assert risk_threshold(scattered, GAUSSIAN, UNIT_BOX, 0.05).limit is not None
-    assert risk_threshold(bunched, GAUSSIAN, UNIT_BOX, 0.05).limit is None
+    assert Promise(scattered, GAUSSIAN, UNIT_BOX).limit(0.05) is not None
+    assert Promise(bunched, GAUSSIAN, UNIT_BOX).limit(0.05) is None

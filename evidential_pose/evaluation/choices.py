@@ -1,0 +1,85 @@
+"""What other tolerances and risk levels would have accepted."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import yaml
+
+from evidential_pose.arrays import Bools, Floats
+from evidential_pose.model_file import Model
+from evidential_pose.settings import Tolerance
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.risk import box_risk
+from evidential_pose.takeover.threshold import Promise
+
+SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
+LEVELS = (0.01, 0.05, 0.1, 0.2)
+USEFUL = 0.5
+TITLE = "Frames accepted (and of those, missed) at other thresholds, before hysteresis and jumps:"
+
+
+class Sample(NamedTuple):
+    """Evenly spaced frames that have a reference. Matrices and errors are in the body."""
+
+    eligible: Bools
+    """For each of them: it was answered, and is not held back for a cause other than risk."""
+    poses: Floats
+    covariances: Floats
+    errors: Floats
+    """These three are for the eligible frames only."""
+
+
+def tabulate(model: Model, sample: Sample, tolerance: Tolerance) -> list[dict[str, Any]]:
+    """Return a row for each multiple of the tolerance and each level, before hysteresis."""
+    predictive, free_axis = model.manifest.predictive, model.manifest.inputs.symmetry().free_axis
+    rows = []
+    for scale in SCALES:
+        widths = [float(f"{scale * width:.6g}") for width in tolerance.half_widths]
+        box = Box(tolerance.updated({"half_widths": widths}), free_axis)
+        promise, missed = Promise(model.holdout, predictive, box), box.misses(sample.errors)
+        risk = box_risk(box.covariances(sample.covariances, sample.poses, predictive), predictive)
+        for level in sorted({*LEVELS, tolerance.max_risk}):
+            limit = promise.limit(level)
+            accepted = risk <= (-1 if limit is None else limit)
+            rows.append(
+                {
+                    "scale": scale,
+                    "half_widths": [width if width < math.inf else None for width in widths],
+                    "max_risk": level,
+                    "accepted": float(accepted.sum() / len(sample.eligible)),
+                    "missed_when_accepted": float(missed[accepted].sum() / max(accepted.sum(), 1)),
+                }
+            )
+    return rows
+
+
+def grid(rows: list[dict[str, Any]]) -> list[list[str]]:
+    """Return the table as text cells: accepted, and in brackets missed when accepted."""
+    lines = [["Tolerance", *(f"max_risk {row['max_risk']:g}" for row in rows if row["scale"] == 1)]]
+    for scale in SCALES:
+        cells = [
+            f"{r['accepted']:.0%} ({r['missed_when_accepted']:.1%})"
+            for r in rows
+            if r["scale"] == scale
+        ]
+        lines.append([f"x {scale:g}", *cells])
+    return lines
+
+
+def suggestion(rows: list[dict[str, Any]], tolerance: Tolerance) -> str:
+    """Return a parameter file with the tightest tolerance that accepts half the frames safely."""
+    kept = [r for r in rows if r["max_risk"] == tolerance.max_risk >= r["missed_when_accepted"]]
+    best = next((row for row in kept if row["accepted"] >= USEFUL), None)
+    if best is None:
+        return "# No tolerance in the table accepts half the frames and keeps the promise.\n"
+    widths = [math.inf if width is None else width for width in best["half_widths"]]
+    values = tolerance.updated({"half_widths": widths}).model_dump()
+    if not np.any(values["fixed_covariance"]):
+        del values["fixed_covariance"]
+    text = yaml.safe_dump(
+        {"/**": {"ros__parameters": {"tolerance": values}}},
+        default_flow_style=None,
+        sort_keys=False,
+    )
+    return f"# Accepts {best['accepted']:.0%} of frames, if your grasp allows this much.\n{text}"
