@@ -43,7 +43,7 @@ class Ours(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         terms = self.network(x)
-        return torch.cat([terms.point, self.calibration(terms).flatten(1)], -1)
+        return torch.cat([terms.point, torch.cat(self.calibration(terms), 1).flatten(1)], -1)
 
 
 def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:

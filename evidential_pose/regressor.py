@@ -67,10 +67,10 @@ class Regressor:
         problem = Problem(problem.x.cpu(), problem.target.cpu(), problem.folds.cpu())
         terms = out_of_fold([member.cpu() for member in members], problem)
         errors = self.manifold.minus(problem.target, terms.point)
-        self._predictive, _ = calibrate(self._calibration, terms, errors)
+        self._predictive, _ = calibrate(self._calibration, terms, errors, problem.folds.numpy())
         self._novelty_limit = novelty_limit(terms.novelty)
         # The calibration sizes a Gaussian's 95% region. Here the matrices are to be moments.
-        total = self._calibration(terms).sum(1)
+        total = self._calibration.total(terms)
         gain = (errors.square() / total.diagonal(0, 1, 2)).mean(0).sqrt().clamp(min=1e-3)
         self._gain = gain[:, None] * gain
         self.gate = float(np.quantile(ellipsoids(errors, total * self._gain)[0], COVERAGE))
@@ -81,10 +81,8 @@ class Regressor:
         parts = []
         for chunk in _matrix(x, "x", self._inputs).split(CHUNK):
             terms = self._network(self._scaling(chunk).float())
-            both = self._calibration(terms) * self._gain
-            parts.append(
-                (terms.point.double(), *both.unbind(1), terms.novelty[:, 0] > self._novelty_limit)
-            )
+            both = [(term + term.mT) / 2 * self._gain for term in self._calibration(terms)]
+            parts.append((terms.point.double(), *both, terms.novelty[:, 0] > self._novelty_limit))
         return Prediction(*(torch.cat(column).numpy() for column in zip(*parts, strict=True)))
 
     def error(self, prediction: Prediction, y: ArrayLike) -> Floats:

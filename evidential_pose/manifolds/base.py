@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 
 TINY = 1e-10
@@ -40,17 +41,23 @@ class Manifold(nn.Module, ABC):
     def tangent_map(self, point: Tensor) -> Tensor:
         """Return the (..., dim, embedded_size) step per unit change of the point's embedding."""
 
+    def to_tangent(self, point: Tensor, covariance: Tensor) -> Tensor:
+        """Return the covariance of the point's error, given that of its embedding."""
+        tangent = self.tangent_map(point)
+        return tangent @ covariance @ tangent.mT
+
     def normalise(self, point: Tensor) -> Tensor:
         """Return `size` free numbers as a point."""
         return point
 
 
-def length(vector: Tensor) -> Tensor:
+def length(vector: Tensor, axis: int = -1) -> Tensor:
     """Return the (..., 1) length, kept off zero so that gradients and quotients stay finite.
 
     The guard is a clamp because the ONNX optimiser takes a tiny addend for zero and removes it.
     """
-    return (vector * vector).sum(-1, keepdim=True).clamp(min=TINY**2).sqrt()
+    norm: Tensor = torch.linalg.vector_norm(vector, dim=axis, keepdim=True)
+    return norm.clamp(min=TINY)
 
 
 def unit(vector: Tensor) -> Tensor:

@@ -28,5 +28,8 @@ class Euclidean(Manifold):
     def project(self, embedded: Tensor) -> Tensor:
         return embedded
 
+    def to_tangent(self, point: Tensor, covariance: Tensor) -> Tensor:
+        return covariance
+
     def tangent_map(self, point: Tensor) -> Tensor:
         return self.identity.to(point.dtype).expand(*point.shape[:-1], -1, -1)

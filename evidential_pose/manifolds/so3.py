@@ -1,7 +1,7 @@
 """Rotations as x, y, z, w quaternions, with errors about the parent's fixed axes.
 
 Products are contractions with constant tables: at batch 1 an engine pays per operator, and a
-table takes three where the spelled-out formula takes thirty.
+table takes four where the spelled-out formula takes thirty.
 """
 
 import math
@@ -22,17 +22,17 @@ def _product_table() -> Tensor:
     return table
 
 
-def _outer(a: Tensor, b: Tensor) -> Tensor:
-    return (a[..., :, None] * b[..., None, :]).flatten(-2)
-
-
 class SO3(Manifold):
     """Unit quaternions; q and -q are the same point."""
 
     size, dim, embedded_size = 4, 3, 9
     product: Tensor
     quotient: Tensor
+    left: Tensor
+    right: Tensor
+    sums: Tensor
     matrix: Tensor
+    nearest: Tensor
     spin: Tensor
 
     def __init__(self) -> None:
@@ -41,27 +41,39 @@ class SO3(Manifold):
         quotient = product * torch.tensor([-1.0, -1.0, -1.0, 1.0])[:, None]
         matrix = torch.einsum("acm,mbr->abrc", product, quotient)[..., :3, :3]
         spin = torch.einsum("kir,cd->ickrd", product[:3, :3, :3], torch.eye(3)) / 2
+        matrix = ((matrix + matrix.transpose(0, 1)) / 2).reshape(16, 9)
+        # Ten squares of sums span all products q_i q_j, and a square is one operator.
+        eye = torch.eye(4)
+        sums = torch.cat([eye, eye[torch.combinations(torch.arange(4))].sum(1)]).T
+        products = (sums[:, None] * sums).reshape(16, -1).double()
         tables = {
+            "left": eye.repeat_interleave(4, 1),
+            "right": eye.repeat(1, 4),
             "product": product.reshape(16, 4),
             "quotient": quotient.reshape(16, 4),
-            "matrix": ((matrix + matrix.transpose(0, 1)) / 2).reshape(16, 9),
+            "sums": sums,
+            "matrix": (products.pinverse() @ matrix.double()).round().float(),
+            "nearest": matrix.T.contiguous(),
             "spin": spin.reshape(9, 27),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
+    def _outer(self, a: Tensor, b: Tensor) -> Tensor:
+        return (a @ self.left.to(a.dtype)) * (b @ self.right.to(a.dtype))
+
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         """Return a b."""
-        return _outer(a, b) @ self.product.to(a.dtype)
+        return self._outer(a, b) @ self.product.to(a.dtype)
 
     def divide(self, a: Tensor, b: Tensor) -> Tensor:
         """Return a times the inverse of b."""
-        return _outer(a, b) @ self.quotient.to(a.dtype)
+        return self._outer(a, b) @ self.quotient.to(a.dtype)
 
-    def divide_all(self, many: Tensor, b: Tensor) -> Tensor:
-        """Return `divide` for (n, m, 4) quaternions and one (n, 4) divisor for each m."""
-        table = self.quotient.reshape(4, 4, 4).transpose(0, 1).reshape(4, 16)
-        return many @ (b @ table.to(b.dtype)).reshape(-1, 4, 4)
+    def divisor(self, b: Tensor) -> Tensor:
+        """Return (n, 4, 4) matrices that divide column quaternions by each of the (n, 4)."""
+        table = self.quotient.reshape(4, 4, 4).permute(1, 2, 0).reshape(4, 16)
+        return (b @ table.to(b.dtype)).reshape(-1, 4, 4)
 
     @staticmethod
     def exp(rotation_vector: Tensor) -> Tensor:
@@ -71,11 +83,11 @@ class SO3(Manifold):
         return torch.cat([rotation_vector * (half.sin() / angle), half.cos()], -1)
 
     @staticmethod
-    def log(quaternion: Tensor) -> Tensor:
+    def log(quaternion: Tensor, axis: int = -1) -> Tensor:
         """Return the rotation vector of a quaternion of any length; w < 0 turns beyond pi."""
-        vector, w = quaternion.split([3, 1], -1)
-        sine = length(vector)
-        quarter_turn = (sine / ((sine * sine + w * w).sqrt() + w).clamp(min=TINY)).atan()
+        vector, w = quaternion.split([3, 1], axis)
+        sine = length(vector, axis)
+        quarter_turn = (sine / (length(quaternion, axis) + w).clamp(min=TINY)).atan()
         return torch.mul(vector, 4 * quarter_turn / sine)
 
     def plus(self, point: Tensor, step: Tensor) -> Tensor:
@@ -87,13 +99,13 @@ class SO3(Manifold):
 
     def embed(self, point: Tensor) -> Tensor:
         """Return the rotation matrix, row by row."""
-        return _outer(point, point) @ self.matrix.to(point.dtype)
+        return (point @ self.sums.to(point.dtype)).square() @ self.matrix.to(point.dtype)
 
     def project(self, embedded: Tensor) -> Tensor:
         # q' K q is 1 + trace(R(q)' M), so the nearest rotation is K's leading eigenvector. For a
         # rotation K is 4 q q', and a few squarings single q out. ONNX has no eigensolver.
         scaled = unit(embedded) * math.sqrt(3)
-        k = (scaled @ self.matrix.to(scaled.dtype).T).unflatten(-1, (4, 4))
+        k = (scaled @ self.nearest.to(scaled.dtype)).unflatten(-1, (4, 4))
         identity = self.product[12:].to(k.dtype)
         k = k + identity
         for _ in range(4):

@@ -5,9 +5,6 @@ from torch import Tensor, nn
 
 from evidential_pose.nn.network import Terms
 
-JITTER = 1e-9
-"""Relative padding of the diagonal, which keeps a nearly singular matrix positive definite."""
-
 
 class Calibration(nn.Module):
     """Weights for the two epistemic terms, and a scale that depends on the predicted size."""
@@ -15,21 +12,27 @@ class Calibration(nn.Module):
     weights: Tensor
     coefficients: Tensor
     size_range: Tensor
-    padding: Tensor
+    identity: Tensor
 
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.register_buffer("weights", torch.ones(2, dtype=torch.float64))
         self.register_buffer("coefficients", torch.zeros(3))
         self.register_buffer("size_range", torch.zeros(2))
-        padding = (1 + JITTER * torch.eye(dim, dtype=torch.float64)) / 2
-        self.register_buffer("padding", padding, persistent=False)
+        self.register_buffer("identity", torch.eye(dim, dtype=torch.float64), persistent=False)
 
-    def forward(self, terms: Terms) -> Tensor:
-        """Return (n, 2, dim, dim): the aleatoric and the epistemic covariance."""
-        size = torch.minimum(torch.maximum(terms.size, self.size_range[0]), self.size_range[1])
-        offset, per_size, per_tail = self.coefficients
-        scale = (offset + per_size * size + per_tail * terms.tail).exp().double()
-        epistemic = self.weights[0] * terms.evidential + self.weights[1] * terms.propagated
-        both: Tensor = torch.stack([terms.noise, epistemic], 1) * scale[..., None, None]
-        return (both + both.mT) * self.padding
+    def forward(self, terms: Terms) -> tuple[Tensor, Tensor]:
+        """Return the (n, dim, dim) aleatoric and epistemic covariances."""
+        shape = torch.cat([terms.size.clamp(*self.size_range), terms.tail], -1)
+        scale = torch.addmm(self.coefficients[:1], shape, self.coefficients[1:, None]).exp()
+        scale = scale.double()[..., None]
+        # Diagonals are padded beyond rounding: float64's, and float32's for the propagated term.
+        fine, coarse = 1 + 1e-9 * self.identity, 1 + 1e-5 * self.identity
+        epistemic = (self.weights[0] * fine) * terms.evidential + (
+            self.weights[1] * coarse
+        ) * terms.propagated
+        return terms.noise * fine * scale, epistemic * scale
+
+    def total(self, terms: Terms) -> Tensor:
+        """Return their sum."""
+        return torch.add(*self(terms))

@@ -21,16 +21,22 @@ class ErrorFrame(nn.Module):
 
     weight: Tensor
     bias: Tensor
+    sums: Tensor
     blocks: Tensor
+    norms: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.so3 = SO3()
+        so3 = SO3()
         self.register_buffer("weight", torch.zeros(7, 8))
         self.register_buffer("bias", torch.tensor([0.0, 0.0, 0.0, 1.0] * 2))
-        blocks = torch.zeros(2, 9, 6, 6)
-        blocks[0, :, :3, :3] = blocks[1, :, 3:, 3:] = torch.eye(9).reshape(9, 3, 3)
-        self.register_buffer("blocks", blocks.reshape(18, 36), persistent=False)
+        squares = len(so3.matrix)
+        blocks, norms = torch.zeros(2, 2, squares, 6, 6)
+        blocks[0, :, :3, :3] = blocks[1, :, 3:, 3:] = so3.matrix.reshape(-1, 3, 3)
+        norms[0, :, :3] = norms[1, :, 3:] = (so3.sums.sum(0) == 1)[:, None, None].float()
+        self.register_buffer("sums", torch.block_diag(so3.sums, so3.sums), persistent=False)
+        self.register_buffer("blocks", blocks.reshape(-1, 36), persistent=False)
+        self.register_buffer("norms", norms.reshape(-1, 36), persistent=False)
 
     def choose(self, translation: Axes, rotation: Axes, forward: Tensor) -> None:
         """Set the axes. Ray axes are the parent's, turned so that `forward` meets the pose."""
@@ -44,9 +50,13 @@ class ErrorFrame(nn.Module):
             self.weight[:, start : start + 4] = weight
             self.bias[start + 3] = float(axes != "body")
 
-    def forward(self, pose: Tensor) -> Tensor:
-        """Return the (n, 6, 6) rotation from error axes to the parent's, for (n, 7) poses."""
-        position, quaternion = pose.split([3, 4], -1)
-        mixed = torch.cat([unit(position), quaternion], -1) @ self.weight + self.bias
-        matrices = self.so3.embed(unit(mixed.reshape(-1, 2, 4)))
-        return (matrices.reshape(-1, 18) @ self.blocks).reshape(-1, 6, 6)
+    def forward(self, position: Tensor, quaternion: Tensor) -> Tensor:
+        """Return the (n, 6, 6) rotation from the error axes of poses to the parent's."""
+        given = torch.cat([unit(position), quaternion], -1)
+        squares = torch.addmm(self.bias @ self.sums, given, self.weight @ self.sums).square()
+        return (squares @ self.blocks / (squares @ self.norms)).reshape(-1, 6, 6)
+
+    def of_body(self, quaternion: Tensor) -> Tensor:
+        """Return the same for the poses' own axes, from unit quaternions."""
+        both = self.sums[:4] + self.sums[4:]
+        return ((quaternion @ both).square() @ self.blocks).reshape(-1, 6, 6)

@@ -76,4 +76,4 @@ class Evidence(nn.Module):
         rows, so its posterior is the unit prior, and one stray input shows among any number.
         """
         white = basis @ self.whitening
-        return (white * white).sum(-1, keepdim=True) + (excess * excess) @ self.watched
+        return torch.addmm(white.square().sum(-1, keepdim=True), excess.square(), self.watched)

@@ -1,4 +1,4 @@
-"""Describe a window of poses: how noisy it is, and where robust filters would put the pose."""
+"""Describe a window of poses: how noisy it is, how it moves, and which poses stand apart."""
 
 from typing import NamedTuple
 
@@ -7,19 +7,23 @@ from torch import Tensor, nn
 
 from evidential_pose.inputs.history import COLUMNS, WINDOW
 from evidential_pose.manifolds import SO3
-from evidential_pose.manifolds.base import unit
+from evidential_pose.manifolds.base import length, unit
 from evidential_pose.nn.error_frame import ErrorFrame
 
-MEDIANS = (3, 7, 15, WINDOW)
+MEDIAN = 15
+"""Poses in the running median."""
+LAG = 8
+"""Poses between the two ends of each sample of velocity."""
 SPANS = (1, 2, 4, 8, 16, 32, WINDOW - 1)
-"""Numbers of recent steps over which jumps and gaps are averaged."""
+"""Numbers of recent poses over which jumps, spread and gaps are averaged."""
 JITTER_SPAN = 8
-CANDIDATES = len(MEDIANS) + 3
-"""The pose itself, the medians, and two medians carried forward to cancel their lag."""
+PAST = WINDOW - 1
+"""The poses that have one before them."""
+KEYS = 6
 
 GROUPS = {
     "timing": 1 + len(SPANS),
-    "history": 8 * len(MEDIANS) + 2 * len(SPANS),
+    "history": 8 + 4 * len(SPANS),
     "range": 1,
     "aspect": 3,
     "position": 3,
@@ -28,25 +32,21 @@ GROUPS = {
 
 
 class Context(NamedTuple):
-    """What a correction needs besides the network's inputs."""
+    """What a correction needs besides the network's inputs. Steps are along the error frame."""
 
-    pose: Tensor
+    position: Tensor
+    quaternion: Tensor
     frame: Tensor
     """(n, 6, 6) error frame of the pose."""
-    offsets: Tensor
-    """(n, 6, CANDIDATES) steps from the pose to each candidate, in that frame."""
     jitter: Tensor
-    """(n, 6) typical squared step of late, in that frame."""
-
-
-def _candidate_table() -> Tensor:
-    """Return the (medians, candidates) weights that make candidates from medians."""
-    table = torch.zeros(len(MEDIANS), CANDIDATES)
-    table[:, 1 : len(MEDIANS) + 1] = torch.eye(len(MEDIANS))
-    for column, near in ((-2, 1), (-1, 2)):
-        reach = (MEDIANS[near] - 1) / (MEDIANS[near + 1] - MEDIANS[near])
-        table[near, column], table[near + 1, column] = 1 + reach, -reach
-    return table
+    """(n, 6) typical squared step of late."""
+    median: Tensor
+    velocity: Tensor
+    """(n, 6, 1) each: the step to the running median, and the robust velocity per frame."""
+    past: Tensor
+    """(n, 6, PAST) steps from the pose to each pose of the window."""
+    keys: Tensor
+    """(n, KEYS, PAST) marks by which the filter weighs those poses."""
 
 
 class HistoryEncoder(nn.Module):
@@ -54,69 +54,73 @@ class HistoryEncoder(nn.Module):
 
     units: Tensor
     period: Tensor
-    candidates: Tensor
     averages: Tensor
     halves: Tensor
+    samples: Tensor
+    ages: Tensor
 
     def __init__(self, frame: ErrorFrame) -> None:
         super().__init__()
         self.frame, self.so3 = frame, SO3()
         self.register_buffer("units", torch.ones(2))
         self.register_buffer("period", torch.ones(()))
-        spans = torch.tensor(SPANS)
+        spans, ages, eye = torch.tensor(SPANS), torch.arange(PAST), torch.eye(WINDOW)
+        velocities = (eye[:, :MEDIAN] - eye[:, LAG : LAG + MEDIAN]) / LAG
         tables = {
-            "candidates": _candidate_table(),
-            "averages": (torch.arange(WINDOW - 1)[:, None] < spans) / spans,
-            "halves": torch.eye(2).repeat_interleave(3, 0),
+            "averages": (ages[:, None] < spans) / spans,
+            "halves": torch.eye(2).repeat_interleave(3, 1),
+            "samples": torch.cat([eye[:, :MEDIAN], velocities], 1),
+            "ages": torch.stack([(ages + 1.0).log(), ages / 16]),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
     def forward(self, history: Tensor) -> tuple[Tensor, Context]:
         """Return features and context for (n, HISTORY_SIZE) float64 rows."""
-        count, window = history.split([1, WINDOW * COLUMNS], -1)
-        gaps, positions, quaternions = window.reshape(-1, WINDOW, COLUMNS).split([1, 3, 4], -1)
-        shifts = (positions - positions[:, :1]).float()
-        quaternions = unit(quaternions.float())
-        position, quaternion = positions[:, 0].float(), quaternions[:, 0]
-        pose = torch.cat([position, quaternion], -1)
-        frame = self.frame(pose)
+        window = history[:, 1:].reshape(-1, WINDOW, COLUMNS).mT
+        gaps, positions, quaternions = window.split([1, 3, 4], 1)
+        shifts, quaternions = (positions - positions[..., :1]).float(), quaternions.float()
+        count, _, position, quaternion = history[:, :9].float().split([1, 1, 3, 4], -1)
+        frame = self.frame(position, quaternion)
 
-        turns = self.so3.divide_all(quaternions, quaternion)
-        turns = _on_one_side(turns)
-        vectors, scalars = turns.split([3, 1], -1)
-        local = torch.cat([torch.cat([shifts, vectors], -1) @ frame, scalars], -1).mT
-        medians = torch.cat([_median(local[..., :size]) for size in MEDIANS], -1).mT
-        offsets = torch.cat([medians[..., :3], self.so3.log(medians[..., 3:])], -1)
+        # Signs follow the dominant rotation. Taking w > 0 instead would split the cluster of good
+        # poses whenever the newest has flipped.
+        scatter = quaternions @ quaternions.mT
+        scatter = scatter @ scatter
+        dominant = quaternion[:, None] @ scatter @ scatter
+        aligned = (dominant @ quaternions).sign() * quaternions
+        turns = self.so3.log(self.so3.divisor(quaternion) @ aligned, -2)
+        local = frame.mT @ torch.cat([shifts, turns], 1)
 
-        units = self.halves @ self.units
-        squares = (offsets / units).square()
-        steps = (local[:, :6, :-1] - local[:, :6, 1:]) / units[:, None]
-        rotation = self.so3.embed(quaternion).reshape(-1, 3, 3)
-        jumps = (steps * steps + 1).log() @ self.averages
+        samples = (local @ self.samples).reshape(-1, 6, 2, MEDIAN)
+        median, velocity = _median(samples).split([1, 1], -1)
+        past, units = local[..., :PAST], self.halves.T @ self.units[:, None]
+        apart, steps = (past - median) / units, (past - local[..., 1:]) / units
+        squares, speeds = apart.square(), self.halves @ (velocity / units).square()
+        spread, jumps = (self.halves @ squares).log1p(), steps.square().log1p()
+        recent, jumpy = jumps @ self.averages, jumps.sum(1, keepdim=True)
+
+        centre = position + (frame[:, :3] @ median).flatten(1)
+        distance = length(centre)
+        seen_by = self.so3.embed(unit(dominant)).reshape(-1, 3, 3)
         features = [
-            count.float().log(),
-            (gaps[:, :-1, 0].float() / self.period + 1).log() @ self.averages,
-            (torch.cat([squares, squares @ self.halves], -1) + 1).log().flatten(1),
-            (self.halves.T @ jumps).flatten(1),
-            ((position * position).sum(-1, keepdim=True) + 0.01).log(),
-            (unit(position)[:, None] @ rotation).flatten(1),
+            count.log(),
+            (gaps[:, 0, :PAST].float() / self.period).log1p() @ self.averages,
+            torch.cat([squares[..., :1], speeds], 1).log1p().flatten(1),
+            torch.cat([spread @ self.averages, self.halves @ recent], 1).flatten(1),
+            (distance + 0.1).log(),
+            ((centre / distance)[:, None] @ seen_by).flatten(1),
             position,
         ]
-        jitter = jumps[..., SPANS.index(JITTER_SPAN)].exp() * (units * units)
-        return torch.cat(features, -1), Context(pose, frame, offsets.mT @ self.candidates, jitter)
+        depth = apart[:, 2:3]
+        keys = torch.cat(
+            [spread, jumpy, depth.sign() * depth.abs().log1p(), self.ages.expand_as(spread)], 1
+        )
+        jitter = recent[..., SPANS.index(JITTER_SPAN)].exp() * units[:, 0].square()
+        return torch.cat(features, -1), Context(
+            position, quaternion, frame, jitter, median, velocity, past, keys
+        )
 
 
 def _median(values: Tensor) -> Tensor:
-    return values.topk(values.shape[-1] // 2 + 1, -1).values[..., -1:]
-
-
-def _on_one_side(turns: Tensor) -> Tensor:
-    """Give (n, m, 4) quaternions the sign nearest to their dominant direction.
-
-    Taking w > 0 instead would split the cluster of good poses whenever the newest has flipped.
-    """
-    scatter = turns.mT @ turns
-    scatter = scatter @ scatter
-    dominant = scatter @ scatter[..., 3:]
-    return torch.where(turns @ dominant < 0, -turns, turns)
+    return values.topk(MEDIAN // 2 + 1, -1).values[..., -1]

@@ -32,5 +32,5 @@ class JitterGuard(nn.Module):
         """Return the (n, 6, 6) covariance to add, for (n, 6) squared steps along the frame."""
         frame, jitter = frame.double(), jitter.double()
         share = (self._ratio(covariance, frame, jitter) / self.limit - 1).clamp(0, 1)
-        half: Tensor = (frame * (jitter * share / 2)[:, None]) @ frame.mT
-        return half + half.mT
+        added: Tensor = (frame * (jitter * share)[:, None]) @ frame.mT
+        return added

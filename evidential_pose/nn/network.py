@@ -25,6 +25,9 @@ class Terms(NamedTuple):
     novelty: Tensor
     size: Tensor
     tail: Tensor
+    step: Tensor | None = None
+    quaternion: Tensor | None = None
+    """These two are `Located.correction`."""
 
 
 class EvidentialNetwork(nn.Module):
@@ -59,17 +62,17 @@ class EvidentialNetwork(nn.Module):
         hidden, variance = self.backbone.moments(seen, context)
         basis = self.evidence.basis(x, hidden)
         novelty = self.evidence(basis, x - confined).double()
-        point, frame, jacobian = self.mean(hidden, basis, context, jacobian=True)
+        point, frame, propagated, correction = self.mean(hidden, basis, context, variance)
         factor, size, tail = self.scale(torch.cat([seen, hidden], -1))
-
         constant = self.scale.constant
         if frame is not None:
-            factor, constant = frame @ factor, frame @ constant
-        noise = _gram(factor)
+            factor = torch.cat([frame @ factor, frame * self.scale.floor], -1)
+            constant = frame @ constant
         # The conjugate layer has one noise matrix. The local one is a guess away from the data.
         evidential = novelty[..., None] * _gram(constant)
-        propagated = _gram(jacobian * variance.sqrt()[:, None])
-        return Terms(point, noise, evidential, propagated, novelty, size, tail)
+        return Terms(
+            point, _gram(factor), evidential, propagated.double(), novelty, size, tail, *correction
+        )
 
 
 def _gram(factor: Tensor) -> Tensor:

@@ -15,10 +15,12 @@ class Scale(nn.Module):
     """Predict a Cholesky factor relative to that of a constant covariance, where it starts."""
 
     constant: Tensor
+    floor: Tensor
+    """Standard deviations of the offset that stays for a whole run, which no history shows."""
     lower: Tensor
-    identity: Tensor
     sizes: Tensor
     tail_logit: Tensor
+    tail_range: Tensor
 
     def __init__(self, inputs: int, dim: int) -> None:
         super().__init__()
@@ -28,6 +30,7 @@ class Scale(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         self.register_buffer("constant", torch.eye(dim))
+        self.register_buffer("floor", torch.zeros(dim))
         self.register_buffer("lower", SHAPE_RATE * torch.ones(dim, dim).tril(-1), persistent=False)
         halves = torch.stack([torch.arange(dim) < dim / 2, torch.arange(dim) >= dim / 2])
         sizes = (
@@ -35,27 +38,29 @@ class Scale(nn.Module):
             / LOG_RANGE
         )
         self.register_buffer("sizes", sizes, persistent=False)
+        self.register_buffer("tail_range", torch.tensor(1 / MIN_DOF - 1 / MAX_DOF))
         self.register_buffer("tail_logit", torch.zeros(()))
-        self.register_buffer("identity", torch.eye(dim), persistent=False)
 
-    def start_from(self, factor: Tensor, dof: float) -> None:
-        """Set the constant Student-t that an untrained head predicts."""
+    def start_from(self, factor: Tensor, dof: float, min_dof: float = MIN_DOF) -> None:
+        """Set the constant Student-t that an untrained head predicts, and its heaviest tail."""
+        self.tail_range.fill_(1 / min_dof - 1 / MAX_DOF)
         self.constant.copy_(factor)
-        self.tail_logit.fill_((1 / dof - 1 / MAX_DOF) / (1 / MIN_DOF - 1 / MAX_DOF)).logit_(0.01)
+        self.tail_logit.fill_((1 / dof - 1 / MAX_DOF) / (1 / min_dof - 1 / MAX_DOF)).logit_(0.01)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the (n, dim, dim) factor, its (n, 1) mean log size, and (n, 1) 1 / dof."""
-        dim = self.dim
-        output = self.output(self.hidden(x).relu())
-        mixing, sizes, tail = output.split([dim * dim, dim + 3, 1], -1)
-        sizes = LOG_RANGE * (sizes @ self.sizes).tanh()
-        shape = mixing.reshape(-1, dim, dim) * self.lower + self.identity
-        factor = sizes.exp()[..., None] * (self.constant @ shape)
-        tail = (
-            1 / MAX_DOF
-            + (1 / MIN_DOF - 1 / MAX_DOF) * (TAIL_RATE * tail + self.tail_logit).sigmoid()
+        dim, hidden = self.dim, self.hidden(x).relu()
+        # Fixed maps are folded into the weights, where an engine applies them only once.
+        mixing, sizes, tail = torch.cat([self.output.weight.T, self.output.bias[None]]).split(
+            [dim * dim, dim + 3, 1], 1
         )
-        return factor, sizes.mean(-1, keepdim=True), tail
+        shapes = self.constant @ (mixing.reshape(-1, dim, dim) * self.lower)
+        shape = torch.addmm((shapes[-1] + self.constant).flatten(), hidden, shapes[:-1].flatten(1))
+        sizes, tail = sizes @ self.sizes, TAIL_RATE * tail
+        sizes = LOG_RANGE * torch.addmm(sizes[-1], hidden, sizes[:-1]).tanh()
+        tail = torch.addmm(tail[-1] + self.tail_logit, hidden, tail[:-1]).sigmoid()
+        factor = sizes.exp()[..., None] * shape.reshape(-1, dim, dim)
+        return factor, sizes.mean(-1, keepdim=True), 1 / MAX_DOF + self.tail_range * tail
 
     def loss(self, x: Tensor, error: Tensor) -> Tensor:
         """Return the (n,) loss of given errors under the predicted scale."""

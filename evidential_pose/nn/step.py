@@ -13,11 +13,12 @@ from evidential_pose.manifolds.base import unit
 from evidential_pose.model_file import Architecture, Model
 from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.calibrated import Calibration
+from evidential_pose.nn.correction import Correction
 from evidential_pose.nn.error_frame import ErrorFrame
 from evidential_pose.nn.history_encoder import GROUPS, Context, HistoryEncoder
 from evidential_pose.nn.image_encoder import IMAGE_FEATURES, ImageEncoder
 from evidential_pose.nn.jitter_guard import JitterGuard
-from evidential_pose.nn.means import Correction, Mean, Regression
+from evidential_pose.nn.means import Mean, Regression
 from evidential_pose.nn.network import EvidentialNetwork, Terms
 from evidential_pose.nn.scaling import Scaling
 from evidential_pose.thesis.network import ThesisNetwork
@@ -93,41 +94,41 @@ class PoseStep(nn.Module):
         """Return what the network should predict for the rows, given the true poses."""
         if not self.architecture.takes_pose:
             return reference
-        position, quaternion = _input_pose(rows)
+        position, quaternion = rows[:, 2:5], rows[:, 5:9]
         turn = self.so3.divide(reference[:, 3:], quaternion)
         return torch.cat([reference[:, :3] - position, turn], -1).float()
 
     def finish(self, rows: Tensor, terms: Terms, *context: Tensor) -> Tensor:
         """Calibrate the network's terms and lay out the results."""
-        position, quaternion = terms.point.double().split([3, 4], -1)
-        aleatoric, epistemic = self.calibration(terms).unbind(1)
+        aleatoric, epistemic = self.calibration(terms)
+        position, quaternion = terms.point.split([3, 4], -1)
+        step = torch.zeros_like(aleatoric[:, 0], dtype=torch.float32)
         if self.architecture.takes_pose:
-            correction = torch.cat([position, self.so3.log(terms.point[:, 3:]).double()], -1)
-            if not self.architecture.thesis:
-                _, frame, _, jitter, *_ = context
+            _, given, frame, jitter, *_ = context
+            if terms.step is None or terms.quaternion is None:
+                step = torch.cat([position, self.so3.log(quaternion)], -1)
+                quaternion = self.so3.multiply(quaternion, given)
+            else:
+                step, quaternion = terms.step, terms.quaternion
                 epistemic = epistemic + self.guard(aleatoric + epistemic, frame, jitter)
-            start, orientation = _input_pose(rows)
-            position, quaternion = start + position, self.so3.multiply(quaternion, orientation)
-        else:
-            correction = torch.zeros_like(aleatoric[:, 0])
-        quaternion = unit(quaternion)
-        total = aleatoric + epistemic
-        rotation = self.so3.embed(quaternion)
-        blocks = self.frame.blocks.double()
-        body = (rotation @ (blocks[:9] + blocks[9:])).reshape(-1, 6, 6)
-        in_body = body.mT @ total @ body
+            position = rows[:, 2:5] + position
+        quaternion = unit(quaternion.double())
+        body = self.frame.of_body(quaternion.float()).double()
+        in_body = body.mT @ (aleatoric + epistemic) @ body
         if self.architecture.free_axis:
             axis = body[..., 3:] @ self.free_axis
             aleatoric = aleatoric + FREE_VARIANCE * (axis * axis.mT)
-            total = aleatoric + epistemic
+        both = torch.stack([aleatoric, epistemic], 1)
+        both = ((both + both.mT) / 2).flatten(1)
+        moved = (step.double()[:, None] @ body).flatten(1)
+        total = torch.add(*both.split([36, 36], 1))
         parts = [
-            position,
+            position.double(),
             quaternion,
-            total.flatten(1),
-            aleatoric.flatten(1),
-            epistemic.flatten(1),
+            total,
+            both,
             in_body.flatten(1),
-            (correction[:, None] @ body).flatten(1),
+            moved,
             terms.novelty,
         ]
         return torch.cat(parts, -1)
@@ -135,7 +136,3 @@ class PoseStep(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         x, *context = self.encode(*self.describe(rows))
         return self.finish(rows, self.network(x, *context), *context)
-
-
-def _input_pose(rows: Tensor) -> tuple[Tensor, Tensor]:
-    return rows[:, 2:5], rows[:, 5:9]

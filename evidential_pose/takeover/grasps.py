@@ -28,9 +28,7 @@ def _rows(values: ArrayLike, name: str, width: int) -> Floats:
     except (TypeError, ValueError) as error:
         raise SettingsError(f"{name} is not an array of numbers") from error
     if rows.ndim != 2 or rows.shape[1] != width or np.isnan(rows).any():
-        raise SettingsError(
-            f"{name} needs rows of {width} numbers and no NaN; its shape is {rows.shape}"
-        )
+        raise SettingsError(f"{name} is {rows.shape}; give rows of {width} numbers, with no NaN")
     return rows
 
 

@@ -4,16 +4,24 @@ import math
 
 import numpy as np
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Floats, Ints
 from evidential_pose.model_file import Holdout, Predictive
 from evidential_pose.takeover.box import Box, transport
 from evidential_pose.takeover.risk import box_risk
 
-Z = 1.282
-"""One-sided 90% confidence."""
+Z = 1.0
+"""Standard errors in the bound: one-sided 84% confidence."""
 CUTS = 50
 REACH = 3.0
 """The promise is about all accepted frames. No single one's risk is above this times max_risk."""
+
+
+def _within_recordings(surprises: Floats, groups: Ints) -> float:
+    """Return the correlation between two frames of one recording, in the misses less the risk."""
+    centred = surprises - surprises.mean()
+    counts, sums, squares = (np.bincount(groups, w) for w in (None, centred, centred**2))
+    pairs = (counts * (counts - 1)).sum() * centred.var()
+    return max(0.0, float((sums**2 - squares).sum() / (pairs + 1e-12)))
 
 
 class Promise:
@@ -30,6 +38,7 @@ class Promise:
         order = np.argsort(risk)
         self._risk, self._missed = risk[order], box.misses(errors)[order]
         self._groups = np.unique(holdout.groups, return_inverse=True)[1][order]
+        self._correlation = _within_recordings(self._missed - self._risk, self._groups)
         self._quantiles = self._risk[np.linspace(0, len(risk) - 1, CUTS + 1).astype(np.int64)[1:]]
 
     def limit(self, max_risk: float) -> float | None:
@@ -57,7 +66,8 @@ class Promise:
         """Bound the miss rate under each of some ascending cuts.
 
         This is Wilson's bound, at the number of independent frames that would scatter as much as
-        the recordings do.
+        the recordings do: under the cut, or over all frames if that is worse. A few recordings that
+        happen to pass a cut cleanly prove little where others fail unforeseen.
         """
         shape = len(cuts) + 1, self._groups.max() + 1
         cells = np.searchsorted(cuts, self._risk) * shape[1] + self._groups
@@ -68,7 +78,8 @@ class Promise:
         total = np.maximum(counts.sum(1), 1e-9)
         rate, groups = misses.sum(1) / total, np.maximum((counts > 0).sum(1), 2)
         scatter = ((misses - rate[:, None] * counts) ** 2).sum(1) * groups / (groups - 1) / total**2
-        effective = np.minimum(total, (rate * (1 - rate) + 1e-12) / (scatter + 1e-24))
+        inflation = 1 + self._correlation * np.maximum((counts**2).sum(1) / total - 1, 0)
+        effective = np.minimum(total / inflation, (rate * (1 - rate) + 1e-12) / (scatter + 1e-24))
         margin = Z * np.sqrt(rate * (1 - rate) / effective + (Z / (2 * effective)) ** 2)
         return np.asarray(
             (rate + Z**2 / (2 * effective) + margin) / (1 + Z**2 / effective), np.float64

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import betaln, chdtri
 from torch import Tensor
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Floats, Ints
 from evidential_pose.model_file import Predictive
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.network import Terms
@@ -22,6 +22,7 @@ WEIGHT_PENALTY = 0.004
 """Nats per frame that a larger weight must gain, per e-fold."""
 CHANCE_GAIN = 1.5
 """The summed pinball loss that two useless slopes can gain by luck."""
+MAX_LEVEL, LEVEL_SLACK, MAX_GROUPS = 0.98, 0.001, 32
 MAX_ROWS = 20_000
 
 
@@ -47,7 +48,21 @@ def fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
     return Predictive(dof=dof, scale=scale), float(best.fun)
 
 
-def _fit_quantile(values: Floats, regressors: Floats) -> Floats:
+def _level(values: Floats, groups: Ints) -> float:
+    """Return the quantile that, taken from the other recordings, covers 95% of each one's values.
+
+    Where recordings differ, the plain 95% quantile covers less than that of a new one.
+    """
+    levels = np.linspace(min(1, COVERAGE * (1 + 1 / len(values))), MAX_LEVEL, 30)
+    covered = np.zeros(len(levels))
+    for group in np.unique(groups % MAX_GROUPS):
+        rows = groups % MAX_GROUPS == group
+        covered += (values[rows, None] <= np.quantile(values[~rows], levels)).sum(0)
+    enough = covered >= (COVERAGE - LEVEL_SLACK) * len(values)
+    return float(levels[enough.argmax()] if enough.any() else MAX_LEVEL)
+
+
+def _fit_quantile(values: Floats, regressors: Floats, groups: Ints) -> Floats:
     """Return the intercept and slopes of the values' 95% quantile, with the slopes shrunk."""
     level = min(1.0, COVERAGE * (1 + 1 / len(values)))
 
@@ -61,14 +76,20 @@ def _fit_quantile(values: Floats, regressors: Floats) -> Floats:
     slopes = minimize(loss, [0.0, 0.0], method="Powell", bounds=[(-1.5, 2), (-10, 10)]).x
     if (loss(0 * slopes) - loss(slopes)) * len(values) < CHANCE_GAIN:
         slopes = 0 * slopes
-    return np.array([np.quantile(values - regressors @ slopes, level), *slopes])
+    rest = values - regressors @ slopes
+    return np.array([np.quantile(rest, _level(rest, groups)), *slopes])
 
 
 @torch.no_grad()
-def calibrate(calibration: Calibration, terms: Terms, errors: Tensor) -> tuple[Predictive, float]:
-    """Fit the calibration in place. Return the predictive, and the mean log radius reached."""
+def calibrate(
+    calibration: Calibration, terms: Terms, errors: Tensor, groups: Ints
+) -> tuple[Predictive, float]:
+    """Fit the calibration in place. Return the predictive, and the mean log radius at 95%."""
     stride = -(-len(errors) // MAX_ROWS)
-    terms, errors = Terms._make(values[::stride] for values in terms), errors[::stride]
+    terms, errors = (
+        Terms(*(values[::stride] for values in terms if values is not None)),
+        errors[::stride],
+    )
     dim = errors.shape[-1]
     calibration.coefficients.zero_()
     calibration.size_range.copy_(terms.size.quantile(terms.size.new_tensor([0.01, 0.99])))
@@ -79,19 +100,20 @@ def calibrate(calibration: Calibration, terms: Terms, errors: Tensor) -> tuple[P
     for weight, share in itertools.product(EVIDENCE_WEIGHTS, PROPAGATION_SHARES):
         weights = (weight, min(1.0, share * unit))
         calibration.weights.copy_(torch.tensor(weights))
-        distances, log_radius = ellipsoids(errors, calibration(terms).sum(1))
+        distances, log_radius = ellipsoids(errors, calibration.total(terms))
         loss = fit_student_t(distances, dim)[1] + dim * log_radius.mean()
         losses.setdefault(weights, loss + WEIGHT_PENALTY * math.log(weight * share))
     calibration.weights.copy_(torch.tensor(min(losses, key=losses.__getitem__)))
 
-    distances, _ = ellipsoids(errors, calibration(terms).sum(1))
+    distances, _ = ellipsoids(errors, calibration.total(terms))
     regressors = torch.cat([terms.size.clamp(*calibration.size_range), terms.tail], -1)
     excess = np.log(distances / chdtri(dim, 1 - COVERAGE))
-    coefficients = _fit_quantile(excess, regressors.double().cpu().numpy())
+    coefficients = _fit_quantile(excess, regressors.double().cpu().numpy(), groups[::stride])
     calibration.coefficients.copy_(torch.tensor(coefficients))
 
-    distances, log_radius = ellipsoids(errors, calibration(terms).sum(1))
-    return fit_student_t(distances, dim)[0], float(log_radius.mean())
+    distances, log_radius = ellipsoids(errors, calibration.total(terms))
+    size = log_radius.mean() + np.log(np.quantile(distances, COVERAGE)) / 2
+    return fit_student_t(distances, dim)[0], float(size)
 
 
 def novelty_limit(novelty: Tensor) -> float:

@@ -5,28 +5,42 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.arrays import Ints
 from evidential_pose.manifolds import SE3
 from evidential_pose.manifolds.base import unit
+from evidential_pose.nn.correction import Correction
 from evidential_pose.nn.error_frame import AXES
-from evidential_pose.nn.history_encoder import CANDIDATES
-from evidential_pose.nn.means import Correction
+from evidential_pose.nn.history_encoder import Context
 from evidential_pose.nn.network import EvidentialNetwork
 from evidential_pose.nn.scale import MAX_DOF
 from evidential_pose.nn.step import PoseStep
 from evidential_pose.training.constant import MIN_STD, fit_constant, second_moment
-from evidential_pose.training.members import Problem, fit_evidence, stacked, team_of, training_rows
+from evidential_pose.training.members import (
+    Problem,
+    fit_evidence,
+    out_of_fold,
+    stacked,
+    team_of,
+    training_rows,
+)
 from evidential_pose.training.optimise import Advance, Schedule, optimise, part_of
 
 CORRECTION_SHAPE = (64, 2, 0.1)
 """Width, depth and dropout."""
-STEPS = 600
+STEPS = 500
+MIN_DOF = 5.0
+"""Heavier tails fit the core of the errors at the cost of their 95% region."""
+MIN_GAIN = 0.03
+"""The share by which a correction must shrink the typical error, or be dropped."""
+RIDGES = (1e9, 10.0, 1.0, 0.1, 0.01)
 AXES_PENALTY = 0.02
 """Nats per frame that ray or body axes must gain over the parent's."""
 USEFUL_SHARE = 0.15
-"""A filter is offered to the gates if it beats the input pose in this share of the frames."""
+"""The filter is used if the pose before beats the input pose in this share of the frames."""
 
 FEATURES = ("features", "magnitudes", "image")
 HISTORY = ("timing", "history", "range", *FEATURES)
@@ -47,7 +61,7 @@ class Fitted(NamedTuple):
 def _steady(errors: Tensor) -> Tensor:
     """Return the median error on the axes where it stands clear of the noise, else zero."""
     median = errors.median(0).values
-    return median * (median.abs() > (errors - median).abs().median(0).values)
+    return median * (median.abs() > 3 * (errors - median).abs().median(0).values)
 
 
 def choose_axes(step: PoseStep, poses: Tensor, previous: Tensor, reference: Tensor) -> str:
@@ -58,7 +72,7 @@ def choose_axes(step: PoseStep, poses: Tensor, previous: Tensor, reference: Tens
     losses = {}
     for pair in itertools.product(AXES, AXES):
         step.frame.choose(*pair, forward)
-        local = (errors[..., None] * step.frame(poses32)).sum(-2)
+        local = (errors[..., None] * step.frame(*poses32.split([3, 4], -1))).sum(-2)
         losses[pair] = fit_constant(local - _steady(local)).loss + AXES_PENALTY * (
             2 - pair.count("parent")
         )
@@ -89,23 +103,46 @@ def _mask(step: PoseStep, groups: Sequence[str]) -> Tensor:
     return _network(step).used.new_tensor([name in groups for name in step.input_groups])
 
 
+def _linear_bias(features: Tensor, errors: Tensor, folds: Tensor) -> Tensor:
+    """Return each member's robust ridge regression of the errors, at the ridge that validates.
+
+    Early stopping suits the network, but would end long before these weights are learned.
+    """
+    scale = errors.abs().median(0).values + MIN_STD
+    weights = 1 / (1 + (errors / scale).square().mean(1, keepdim=True) / 9)
+    ridges = features.new_tensor(RIDGES)[:, None, None]
+    solutions, losses = [], features.new_zeros(len(RIDGES))
+    for fold in range(int(folds.max()) + 2):
+        rows = folds != fold
+        weighted = (features * weights)[rows].T / weights[rows].sum()
+        values, vectors = torch.linalg.eigh(weighted @ features[rows])
+        solutions.append(
+            vectors @ (vectors.T @ weighted @ errors[rows] / (values[:, None] + ridges))
+        )
+        left = (errors[~rows] - features[~rows] @ solutions[-1]) / scale
+        losses += left.square().mean(2).log1p().sum(1)
+    return torch.stack(solutions)[:, losses.argmin()]
+
+
 def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Advance) -> Fitted:
     """Train on each choice of inputs, and return the one with the lowest out-of-fold loss."""
     # A change of rate is no reason to call a person, and magnitudes repeat the features.
     _network(step).evidence.watch(1 - _mask(step, ["timing", "magnitudes"]))
-    _, frame, offsets, *_ = problem.context
+    context = Context(*problem.context[: len(Context._fields)])
+    frame, past = context.frame, context.past
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
     start = team_of(_network(step), problem)
-    for member, rows in training_rows(start, problem.folds):
+    features = problem.context[len(Context._fields)]
+    slopes = _linear_bias(features, errors - _steady(errors), problem.folds)
+    for (member, rows), slope in zip(training_rows(start, problem.folds), slopes, strict=True):
         steady = _steady(errors[rows])
-        _, factor, dof = fit_constant(errors[rows] - steady)
-        member.scale.start_from(factor, dof)
+        _, factor, dof = fit_constant(errors[rows] - steady - features[rows] @ slope)
+        member.scale.start_from(factor, dof, MIN_DOF)
         std = factor.norm(dim=-1)
-        distances = ((offsets[rows] - (errors[rows] - steady)[..., None]) / std[:, None]).norm(
-            dim=1
-        )
-        useful = (distances < distances[:, :1]).float().mean(0) > USEFUL_SHARE
-        _correction(member).allow(useful, steady, std)
+        steps = (past[rows, :, 1] - (errors[rows] - steady), errors[rows] - steady)
+        nearer = ((steps[0] / std).norm(dim=1) < (steps[1] / std).norm(dim=1)).float().mean()
+        _correction(member).allow(bool(nearer > USEFUL_SHARE), steady, std)
+        _correction(member).linear.data[1:] = slope / std
 
     masks = {name: _mask(step, groups) for name, groups in INPUT_CHOICES.items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}
@@ -126,7 +163,38 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
         )
     _, name, members = min(fits, key=lambda fit: fit[0])
     fit_evidence(members, problem)
-    return Fitted(members, f"a network on {name}")
+    if _correction_helps(members, problem):
+        return Fitted(members, f"a network on {name}")
+    for member in members:
+        _correction(member).allow(False, *errors.new_zeros(2, 6))
+    return Fitted(members, f"a network on {name} that leaves the pose as it is")
+
+
+def _correction_helps(members: Sequence[EvidentialNetwork], problem: Problem) -> bool:
+    """Say whether the out-of-fold errors are clearly smaller than the input's."""
+    after = SE3().to(problem.x.device).minus(problem.target, out_of_fold(members, problem).point)
+    sizes = torch.stack([after, _input_errors(problem)]).reshape(2, -1, 2, 3).norm(dim=-1)
+    corrected, given = (sizes + MIN_STD).log().mean((1, 2))
+    return bool(corrected < given - MIN_GAIN)
+
+
+@torch.no_grad()
+def with_run_offsets(fitted: Fitted, problem: Problem, groups: Ints) -> Fitted:
+    """Return a copy whose noise includes the offsets that whole held-out recordings had.
+
+    The network sees too few recordings to learn them: it takes each one's offset for granted.
+    """
+    members, terms = copy.deepcopy(fitted.members), out_of_fold(fitted.members, problem)
+    errors = SE3().to(problem.x.device).minus(problem.target, terms.point)
+    errors = (errors[:, None] @ Context(*problem.context[: len(Context._fields)]).frame)[:, 0]
+    sizes = terms.noise.logdet()
+    calm = (sizes <= sizes.median()).cpu().numpy()
+    rows = [np.flatnonzero(calm & (groups == group)) for group in np.unique(groups[calm])]
+    squares = torch.stack([len(some) * errors[some].median(0).values.square() for some in rows])
+    floor = (squares.sum(0) / int(calm.sum())).sqrt()
+    for member in members:
+        member.get_buffer("scale.floor").copy_(floor)
+    return Fitted(members, fitted.choice)
 
 
 def fit_constant_model(step: PoseStep, problem: Problem) -> Fitted:
@@ -136,7 +204,7 @@ def fit_constant_model(step: PoseStep, problem: Problem) -> Fitted:
     for member, rows in training_rows(members, problem.folds):
         member.scale.start_from(torch.linalg.cholesky(second_moment(errors[rows])), MAX_DOF)
         mean = _correction(member)
-        mean.allow(errors.new_zeros(CANDIDATES, dtype=torch.bool), *errors.new_zeros(2, 6))
+        mean.allow(False, *errors.new_zeros(2, 6))
         mean.frame.choose("parent", "parent", errors.new_zeros(3))
     fit_evidence(members, problem)
     return Fitted(members, "a constant covariance")

@@ -20,6 +20,8 @@ from evidential_pose.recordings.recording import feature_keys
 from evidential_pose.settings import LineupSettings, TrainingSettings
 
 MIN_FRAMES = 100
+MAX_FRAMES, MAX_NUMBERS = 100_000, 250_000_000
+"""Beyond either, evenly spaced frames are trained on; each still has its whole history."""
 logger = logging.getLogger("evidential_pose")
 
 
@@ -44,10 +46,13 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
     truths = _truths(recordings, settings.lineup, symmetry)
     description = _describe(recordings, np.concatenate(truths))
     description = description.model_copy(update={"symmetries": settings.symmetries})
-    rows = np.empty((sum(map(len, truths)), InputStream(description).row_size))
+    size, known = InputStream(description).row_size, sum(np.isfinite(t[:, 0]).sum() for t in truths)
+    stride = int(-(-known // min(MAX_FRAMES, MAX_NUMBERS // size)))
+    rows = np.empty((known // stride + len(recordings) + 1, size))
     kept, count = [], 0
     for recording, truth in zip(recordings, truths, strict=True):
         stream, usable = InputStream(description), np.isfinite(truth[:, 0])
+        usable &= (np.cumsum(usable) - 1) % stride == 0
         for index, frame in enumerate(recording.frames):
             if stream.push(frame, rows[count]):
                 usable[index] = False
@@ -56,7 +61,7 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
     if count < MIN_FRAMES:
         paths = ", ".join(str(recording.path) for recording in recordings)
         raise TrainingError(
-            f"{paths}: {count} of {len(rows)} frames are usable "
+            f"{paths}: {count} of {sum(map(len, truths))} frames are usable "
             f"and have a reference, but training needs at least {MIN_FRAMES}; record more"
         )
     sizes = [len(truth) for truth in kept if len(truth)]

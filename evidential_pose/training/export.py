@@ -20,10 +20,10 @@ def export_graph(module: nn.Module, example: Tensor) -> bytes:
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             opset_version=18,
             dynamo=True,
+            optimize=True,
             verbose=False,
         )
     assert program is not None
-    program.optimize()
     proto = program.model_proto
     # Stack traces would put the paths of the training machine into the model file.
     for part in (proto.graph, *proto.graph.node, *proto.graph.value_info):

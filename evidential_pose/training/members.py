@@ -71,4 +71,6 @@ def out_of_fold(members: Sequence[nn.Module], problem: Problem) -> Terms:
         for part in problem.select(problem.folds == k).chunks()
     ]
     back = problem.folds.argsort(stable=True).argsort()
-    return Terms._make(torch.cat(values)[back] for values in zip(*parts, strict=True))
+    return Terms(
+        *(torch.cat(values)[back] for values in zip(*parts, strict=True) if values[0] is not None)
+    )

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evidential_pose.arrays import Ints
 from evidential_pose.engines import layout
 from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.history import WINDOW, shorten
@@ -26,6 +27,7 @@ from evidential_pose.training.correction import (
     choose_axes,
     fit_constant_model,
     fit_correction,
+    with_run_offsets,
 )
 from evidential_pose.training.dataset import Dataset
 from evidential_pose.training.export import export_graph
@@ -45,15 +47,12 @@ def train_model(
 ) -> Model:
     """Fit, calibrate and export."""
     groups = split_into_blocks(dataset.recordings)
-    rows, reference, folds = (
-        torch.as_tensor(values, device=device)
-        for values in (dataset.rows, dataset.reference, assign_folds(groups))
-    )
+    rows, reference = (torch.as_tensor(v, device=device) for v in (dataset.rows, dataset.reference))
     with seeded(settings.seed, device):
         step = PoseStep(_architecture(dataset.description, settings)).to(device)
         step.history.period.fill_(dataset.description.period)
-        problem, options = _fit(step, rows, reference, folds, settings.effort, advance)
-    choice, terms, errors, predictive = _choose(step, problem, options)
+        problem, options = _fit(step, rows, reference, groups, settings.effort, advance)
+    choice, terms, errors, predictive = _choose(step, problem, options, groups)
 
     results = step.finish(rows, terms, *problem.context)
     axes_of_body = step.so3.embed(results[:, 3:7]).reshape(-1, 3, 3)
@@ -110,9 +109,10 @@ def _baseline(step: PoseStep, rows: Tensor, reference: Tensor) -> Tensor:
 
 
 def _fit(
-    step: PoseStep, rows: Tensor, reference: Tensor, folds: Tensor, effort: float, advance: Advance
+    step: PoseStep, rows: Tensor, reference: Tensor, groups: Ints, effort: float, advance: Advance
 ) -> tuple[Problem, list[Fitted]]:
     """Return the rows as the network sees them, and the models to choose from."""
+    folds = torch.as_tensor(assign_folds(groups), device=rows.device)
     if step.image:
         step.image.fit(rows[:: 1 + len(rows) // CHUNK, -math.prod(step.image.shape) :])
     if step.architecture.takes_pose:
@@ -128,7 +128,9 @@ def _fit(
         ]
     elif step.architecture.takes_pose:
         members, choice = fit_correction(step, problem, effort, advance)
-        options = [Fitted(members, f"{choice}, {axes}"), fit_constant_model(step, problem)]
+        plain = Fitted(members, f"{choice}, {axes}")
+        floored = with_run_offsets(plain, problem.select(slice(len(rows))), groups)
+        options = [floored, fit_constant_model(step, problem)]
     else:
         assert isinstance(network, EvidentialNetwork)
         team = fit_regression([network], [problem], effort, advance)[0]
@@ -137,7 +139,7 @@ def _fit(
 
 
 def _choose(
-    step: PoseStep, problem: Problem, options: Sequence[Fitted]
+    step: PoseStep, problem: Problem, options: Sequence[Fitted], groups: Ints
 ) -> tuple[str, Terms, Tensor, Predictive]:
     """Give the step the sharpest option, calibrated. Return its out-of-fold results."""
     se3, outcomes = SE3().to(problem.x.device), []
@@ -146,15 +148,15 @@ def _choose(
         errors = se3.minus(problem.target, terms.point)
         calibration = copy.deepcopy(step.calibration)
         if step.architecture.thesis:  # Its covariances go out as published; risk is still fitted.
-            predictive, size = fit_student_t(ellipsoids(errors, calibration(terms).sum(1))[0], 6)
+            predictive, size = fit_student_t(ellipsoids(errors, calibration.total(terms))[0], 6)
         else:
-            predictive, size = calibrate(calibration, terms, errors)
+            predictive, size = calibrate(calibration, terms, errors, groups)
         outcomes.append((size, fitted, calibration, terms, errors, predictive))
     _, fitted, step.calibration, terms, errors, predictive = min(outcomes, key=lambda o: o[0])
     step.network = fitted.members[-1]
     if step.architecture.takes_pose:
-        _, frame, _, jitter, *_ = problem.context
-        step.guard.fit(step.calibration(terms).sum(1), frame, jitter)
+        _, _, frame, jitter, *_ = problem.context
+        step.guard.fit(step.calibration.total(terms), frame, jitter)
     return fitted.choice, terms, errors, predictive
 
 

@@ -5,10 +5,10 @@ from scipy.spatial.transform import Rotation
 from scipy.stats import multivariate_t
 
 from evidential_pose.manifolds import SE3
+from evidential_pose.nn.correction import Correction
 from evidential_pose.nn.error_frame import ErrorFrame
 from evidential_pose.nn.evidence import Evidence
-from evidential_pose.nn.history_encoder import CANDIDATES
-from evidential_pose.nn.means import Correction
+from evidential_pose.nn.history_encoder import KEYS, PAST
 from evidential_pose.nn.scale import student_t_loss
 
 
@@ -24,25 +24,31 @@ def test_loss_is_the_student_t_density():
 def test_ray_axes_point_at_the_object_and_body_axes_follow_it():
     frame, turn = ErrorFrame(), Rotation.from_rotvec([0.3, -1, 2])
     frame.choose("ray", "body", torch.tensor([0.0, 0, 1]))
-    axes = frame(torch.tensor([[0.6, 0, 0.8, *turn.as_quat()]]).float())[0]
+    axes = frame(torch.tensor([[0.6, 0, 0.8]]), torch.tensor(turn.as_quat()[None]).float())[0]
     np.testing.assert_allclose(axes[:3, 2], [0.6, 0, 0.8], atol=1e-3)
     np.testing.assert_allclose(axes[3:, 3:], turn.as_matrix(), atol=1e-6)
-    behind = frame(torch.tensor([[0.0, 0, -1, 0, 0, 0, 1]]))[0]
+    behind = frame(torch.tensor([[0.0, 0, -1]]), torch.tensor([[0.0, 0, 0, 1]]))[0]
     torch.testing.assert_close(behind @ behind.T, torch.eye(6))
 
 
-def test_the_corrections_jacobian_matches_autograd():
+def test_the_correction_propagates_variance_as_autograd_does():
     torch.manual_seed(0)
     mean = Correction(ErrorFrame(), 8, 0)
-    torch.nn.init.normal_(mean.layer.weight)
-    pose, offsets = torch.tensor([0.0, 0, 1, 0, 0, 0, 1]), 0.01 * torch.randn(6 * CANDIDATES)
-    context = (pose[None], torch.eye(6)[None], offsets.reshape(1, 6, -1), None, None)
+    for parameter in (mean.gates, mean.queries):
+        torch.nn.init.normal_(parameter, std=0.3)
+    pose, trend = torch.tensor([[0.0, 0, 1, 0, 0, 0, 1]]), torch.randn(2, 1, 6, 1) / 1e3
+    past, keys = torch.randn(1, 6, PAST) / 1e2, torch.randn(1, KEYS, PAST)
+    context = (*pose.split([3, 4], 1), torch.eye(6)[None], None, *trend, past, keys, None)
     hidden, identity = torch.randn(1, 8), torch.tensor([[0.0, 0, 0, 0, 0, 0, 1]])
     expected = torch.autograd.functional.jacobian(
         lambda h: SE3().minus(mean(h, None, context).point, identity), hidden
     )
-    found = mean(hidden, None, context, jacobian=True).jacobian
-    torch.testing.assert_close(found[0], expected[0, :, 0], atol=1e-5, rtol=1e-3)
+    variance, jacobian = torch.rand(1, 8), expected[0, :, 0]
+    found, expected = (
+        mean(hidden, None, context, variance).propagated[0],
+        jacobian * variance @ jacobian.T,
+    )
+    assert (found - expected).norm() < 0.01 * expected.norm()
 
 
 def test_evidence_counts_the_data_and_misses_it_in_a_hole():
