@@ -46,7 +46,7 @@ WITHOUT_VIEWPOINT = {k: v for k, v in correction.INPUT_CHOICES.items() if "viewp
 ABLATIONS = {
     "no variance propagation": (False, calibrate, "PROPAGATION_SHARES", (1e-9,)),
     "no evidence term": (False, calibrate, "EVIDENCE_WEIGHTS", (1e-9,)),
-    "no offset for each run": (True, pipeline, "with_run_offsets", lambda fitted, *_: fitted),
+    "no offset for each run": (True, pipeline, "with_run_offsets", lambda fitted, *_: [fitted]),
     "one scale for all sizes": (False, calibrate, "CHANCE_GAIN", np.inf),
     "plain 95% quantile": (False, calibrate, "_level", lambda *_: 0.95),
     "no filter": (True, correction, "USEFUL_SHARE", 2.0),

@@ -77,6 +77,8 @@ class Holdout(NamedTuple):
     errors: Floats
     covariances: Floats
     groups: Ints
+    stride: float = 1.0
+    """Training frames for each row."""
 
 
 @dataclass(frozen=True)

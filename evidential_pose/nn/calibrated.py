@@ -31,7 +31,8 @@ class Calibration(nn.Module):
         epistemic = (self.weights[0] * fine) * terms.evidential + (
             self.weights[1] * coarse
         ) * terms.propagated
-        return terms.noise * fine * scale, epistemic * scale
+        noise = terms.noise * scale if terms.floor is None else terms.noise * scale + terms.floor
+        return noise * fine, epistemic * scale
 
     def total(self, terms: Terms) -> Tensor:
         """Return their sum."""

@@ -28,6 +28,8 @@ class Terms(NamedTuple):
     step: Tensor | None = None
     quaternion: Tensor | None = None
     """These two are `Located.correction`."""
+    floor: Tensor | None = None
+    """The covariance of the offset that stays for a whole run."""
 
 
 class EvidentialNetwork(nn.Module):
@@ -66,8 +68,8 @@ class EvidentialNetwork(nn.Module):
         factor, size, tail = self.scale(torch.cat([seen, hidden], -1))
         constant = self.scale.constant
         if frame is not None:
-            factor = torch.cat([frame @ factor, frame * self.scale.floor], -1)
-            constant = frame @ constant
+            factor, constant = frame @ factor, frame @ constant
+            correction = (*correction, _gram(frame * self.scale.floor))
         # The conjugate layer has one noise matrix. The local one is a guess away from the data.
         evidential = novelty[..., None] * _gram(constant)
         return Terms(

@@ -12,8 +12,8 @@ from evidential_pose.takeover.risk import box_risk
 Z = 1.0
 """Standard errors in the bound: one-sided 84% confidence."""
 CUTS = 50
-REACH = 3.0
-"""The promise is about all accepted frames. No single one's risk is above this times max_risk."""
+CORRELATED = 10
+"""Neighbouring frames that count as one, at the least."""
 
 
 def _within_recordings(surprises: Floats, groups: Ints) -> float:
@@ -38,25 +38,24 @@ class Promise:
         order = np.argsort(risk)
         self._risk, self._missed = risk[order], box.misses(errors)[order]
         self._groups = np.unique(holdout.groups, return_inverse=True)[1][order]
+        self._least_inflation = max(1.0, CORRELATED / holdout.stride)
         self._correlation = _within_recordings(self._missed - self._risk, self._groups)
         self._quantiles = self._risk[np.linspace(0, len(risk) - 1, CUTS + 1).astype(np.int64)[1:]]
 
     def limit(self, max_risk: float) -> float | None:
-        """Return the highest cut whose bound on the miss rate is within `max_risk`, if any."""
-        cuts = np.r_[self._quantiles, max_risk * np.array([0.5, 1, 2, REACH])]
-        cuts = np.sort(cuts[cuts <= REACH * max_risk])
+        """Return the highest cut, up to `max_risk`, whose bound on the miss rate is within it."""
+        cuts = np.r_[self._quantiles[self._quantiles < max_risk], max_risk]
         passing = cuts[self._bounds(cuts) <= max_risk]
-        if not len(passing):
-            return None
-        # Above max_risk a cut needs held-out frames near it; an empty stretch proves nothing.
-        highest = self._risk[np.searchsorted(self._risk, passing[-1], "right") - 1]
-        return float(min(passing[-1], max(highest, max_risk)))
+        return float(passing[-1]) if len(passing) else None
 
     def shortfall(self, max_risk: float) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles / REACH).min()
+        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles).min()
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
-        level, needed = math.ceil(lowest / step) * step, Z**2 * (1 - max_risk) / max_risk
+        level, needed = (
+            math.ceil(lowest / step) * step,
+            self._least_inflation * Z**2 * (1 - max_risk) / max_risk,
+        )
         remedy = "needs a wider tolerance or more runs"
         if needed > len(self._risk):
             remedy = f"needs over {needed:,.0f} held-out frames, not {len(self._risk)}"
@@ -79,7 +78,10 @@ class Promise:
         rate, groups = misses.sum(1) / total, np.maximum((counts > 0).sum(1), 2)
         scatter = ((misses - rate[:, None] * counts) ** 2).sum(1) * groups / (groups - 1) / total**2
         inflation = 1 + self._correlation * np.maximum((counts**2).sum(1) / total - 1, 0)
-        effective = np.minimum(total / inflation, (rate * (1 - rate) + 1e-12) / (scatter + 1e-24))
+        effective = np.minimum(
+            total / np.maximum(inflation, self._least_inflation),
+            (rate * (1 - rate) + 1e-12) / (scatter + 1e-24),
+        )
         margin = Z * np.sqrt(rate * (1 - rate) / effective + (Z / (2 * effective)) ** 2)
         return np.asarray(
             (rate + Z**2 / (2 * effective) + margin) / (1 + Z**2 / effective), np.float64

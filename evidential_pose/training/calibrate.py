@@ -23,6 +23,7 @@ WEIGHT_PENALTY = 0.004
 CHANCE_GAIN = 1.5
 """The summed pinball loss that two useless slopes can gain by luck."""
 MAX_LEVEL, LEVEL_SLACK, MAX_GROUPS = 0.98, 0.001, 32
+ROUNDS = 5
 MAX_ROWS = 20_000
 
 
@@ -51,14 +52,20 @@ def fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
 def _level(values: Floats, groups: Ints) -> float:
     """Return the quantile that, taken from the other recordings, covers 95% of each one's values.
 
-    Where recordings differ, the plain 95% quantile covers less than that of a new one.
+    Where recordings differ, the plain 95% quantile covers less than that of a new one, so the
+    coverage must also hold one standard error lower.
     """
     levels = np.linspace(min(1, COVERAGE * (1 + 1 / len(values))), MAX_LEVEL, 30)
-    covered = np.zeros(len(levels))
-    for group in np.unique(groups % MAX_GROUPS):
-        rows = groups % MAX_GROUPS == group
-        covered += (values[rows, None] <= np.quantile(values[~rows], levels)).sum(0)
-    enough = covered >= (COVERAGE - LEVEL_SLACK) * len(values)
+    members = [groups % MAX_GROUPS == group for group in np.unique(groups % MAX_GROUPS)]
+    counts = np.array([rows.sum() for rows in members])
+    covered = np.array(
+        [(values[r, None] <= np.quantile(values[~r], levels)).sum(0) for r in members]
+    )
+    coverage = covered.sum(0) / len(values)
+    scatter = ((covered - counts[:, None] * coverage) ** 2).sum(0) / len(values) ** 2
+    # Only scatter beyond that of independent frames says that recordings differ.
+    margin = np.sqrt(np.maximum(scatter - 2 * coverage * (1 - coverage) / len(values), 0))
+    enough = coverage - margin >= COVERAGE - LEVEL_SLACK
     return float(levels[enough.argmax()] if enough.any() else MAX_LEVEL)
 
 
@@ -105,11 +112,15 @@ def calibrate(
         losses.setdefault(weights, loss + WEIGHT_PENALTY * math.log(weight * share))
     calibration.weights.copy_(torch.tensor(min(losses, key=losses.__getitem__)))
 
-    distances, _ = ellipsoids(errors, calibration.total(terms))
-    regressors = torch.cat([terms.size.clamp(*calibration.size_range), terms.tail], -1)
-    excess = np.log(distances / chdtri(dim, 1 - COVERAGE))
-    coefficients = _fit_quantile(excess, regressors.double().cpu().numpy(), groups[::stride])
-    calibration.coefficients.copy_(torch.tensor(coefficients))
+    shape = torch.cat([terms.size.clamp(*calibration.size_range), terms.tail], -1)
+    regressors = np.c_[np.ones(len(shape)), shape.cpu().numpy()]
+    # The floor is not scaled, so with one the scale is approached in several rounds.
+    for _ in range(1 if terms.floor is None else ROUNDS):
+        distances, _ = ellipsoids(errors, calibration.total(terms))
+        applied = regressors @ calibration.coefficients.cpu().numpy()
+        wanted = applied + np.log(distances / chdtri(dim, 1 - COVERAGE))
+        coefficients = _fit_quantile(wanted, regressors[:, 1:], groups[::stride])
+        calibration.coefficients.copy_(torch.tensor(coefficients))
 
     distances, log_radius = ellipsoids(errors, calibration.total(terms))
     size = log_radius.mean() + np.log(np.quantile(distances, COVERAGE)) / 2

@@ -36,6 +36,9 @@ MIN_DOF = 5.0
 """Heavier tails fit the core of the errors at the cost of their 95% region."""
 MIN_GAIN = 0.03
 """The share by which a correction must shrink the typical error, or be dropped."""
+FLOOR_WEIGHTS = (0.5, 2.0)
+"""Multiples of the variance of the runs' offsets. Where these are heavy-tailed, it takes more."""
+SHRINKAGE = 0.25
 RIDGES = (1e9, 10.0, 1.0, 0.1, 0.01)
 AXES_PENALTY = 0.02
 """Nats per frame that ray or body axes must gain over the parent's."""
@@ -179,22 +182,26 @@ def _correction_helps(members: Sequence[EvidentialNetwork], problem: Problem) ->
 
 
 @torch.no_grad()
-def with_run_offsets(fitted: Fitted, problem: Problem, groups: Ints) -> Fitted:
-    """Return a copy whose noise includes the offsets that whole held-out recordings had.
+def with_run_offsets(fitted: Fitted, problem: Problem, groups: Ints) -> list[Fitted]:
+    """Return copies whose noise includes the offsets that whole held-out recordings had.
 
     The network sees too few recordings to learn them: it takes each one's offset for granted.
     """
-    members, terms = copy.deepcopy(fitted.members), out_of_fold(fitted.members, problem)
+    terms = out_of_fold(fitted.members, problem)
     errors = SE3().to(problem.x.device).minus(problem.target, terms.point)
     errors = (errors[:, None] @ Context(*problem.context[: len(Context._fields)]).frame)[:, 0]
     sizes = terms.noise.logdet()
     calm = (sizes <= sizes.median()).cpu().numpy()
     rows = [np.flatnonzero(calm & (groups == group)) for group in np.unique(groups[calm])]
     squares = torch.stack([len(some) * errors[some].median(0).values.square() for some in rows])
-    floor = (squares.sum(0) / int(calm.sum())).sqrt()
-    for member in members:
-        member.get_buffer("scale.floor").copy_(floor)
-    return Fitted(members, fitted.choice)
+    # So few runs do not show that an axis is spared, so each half is shrunk towards a sphere.
+    variance = (squares.sum(0) / int(calm.sum())).reshape(2, 3)
+    variance = variance.lerp(variance.mean(1, keepdim=True), SHRINKAGE).flatten()
+    options = [fitted._replace(members=copy.deepcopy(fitted.members)) for _ in FLOOR_WEIGHTS]
+    for weight, option in zip(FLOOR_WEIGHTS, options, strict=True):
+        for member in option.members:
+            member.get_buffer("scale.floor").copy_((weight * variance).sqrt())
+    return options
 
 
 def fit_constant_model(step: PoseStep, problem: Problem) -> Fitted:

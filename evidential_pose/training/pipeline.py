@@ -62,6 +62,7 @@ def train_model(
         (errors.double().reshape(-1, 2, 3) @ axes_of_body).reshape(-1, 6).cpu().numpy()[kept],
         results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6).cpu().numpy()[kept],
         groups[kept],
+        len(rows) / len(kept),
     )
     constant = second_moment(SE3().to(device).minus(reference, _baseline(step, rows, reference)))
     summary = Summary(
@@ -130,7 +131,7 @@ def _fit(
         members, choice = fit_correction(step, problem, effort, advance)
         plain = Fitted(members, f"{choice}, {axes}")
         floored = with_run_offsets(plain, problem.select(slice(len(rows))), groups)
-        options = [floored, fit_constant_model(step, problem)]
+        options = [*floored, fit_constant_model(step, problem)]
     else:
         assert isinstance(network, EvidentialNetwork)
         team = fit_regression([network], [problem], effort, advance)[0]

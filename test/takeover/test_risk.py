@@ -56,10 +56,10 @@ def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
     assert promise.limit(0.05) == 0.05
     assert promise.limit(1e-6) is None
     assert re.search(
-        r"max_risk of 0\.002 .* needs over 999,999 held-out frames, not 500",
+        r"max_risk of 0\.02 .* needs over 9,999,990 held-out frames, not 500",
         promise.shortfall(1e-6),
     )
-    assert promise.limit(0.002) is not None
+    assert promise.limit(0.02) is not None
 
 
 def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
