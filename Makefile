@@ -14,7 +14,7 @@ PINS := --constraint constraints.txt
 endif
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu
 
 demo: $(VENV)/installed
 	$(BIN)/evidential-pose demo
@@ -22,10 +22,14 @@ demo: $(VENV)/installed
 test: lint
 	$(BIN)/python -m pytest
 
+gpu: $(VENV)/installed
+	$(BIN)/python benchmarks/gpu.py
+
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 $(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)

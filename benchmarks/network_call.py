@@ -12,9 +12,11 @@ from functools import partial
 
 import numpy as np
 import torch
+from distprop import SDP
 from edl_pytorch import NormalInvGamma
 from timing import print_race, processor, race
 from torch import Tensor, nn
+from torchadf import nn as adf
 
 from evidential_pose.engines.onnx_engine import OnnxEngine
 from evidential_pose.engines.torch_engine import TorchEngine
@@ -69,7 +71,21 @@ def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:
         means, log_variances = outputs.chunk(2, -1)
         return torch.cat([means.mean(0), log_variances.exp().mean(0), means.var(0)], -1)
 
+    filtered = adf.Sequential(
+        *(
+            adf.Linear(*layer.weight.T.shape) if isinstance(layer, nn.Linear) else adf.ReLU()
+            for layer in members[0]
+        )
+    )
+    filtered.to(device)
+    plain = nn.Sequential(*dropout_mlp(INPUTS, WIDTH, DEPTH, 0), nn.Linear(WIDTH, OUTPUTS))
+    stable = SDP(plain.requires_grad_(False), 0.1, OUTPUTS, create_graph=False, vectorize=True).to(
+        device
+    )
+
     return {
+        "torch-adf (diagonal)": lambda x: torch.cat(filtered(x, torch.full_like(x, 0.01)), -1),
+        "distprop": lambda x: stable(x)[1],
         "edl-pytorch (diagonal, no propagation)": evidential,
         f"ensemble of {MEMBERS}": lambda x: pooled(torch.stack([net(x) for net in members])),
         f"MC dropout, {SAMPLES} in one batch": lambda x: pooled(noisy(x.expand(SAMPLES, -1, -1))),

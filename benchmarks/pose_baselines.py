@@ -12,7 +12,7 @@ from evidential_pose.model_file import GAUSSIAN
 from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.network import Terms
-from evidential_pose.nn.step import PoseStep
+from evidential_pose.step import PoseStep
 from evidential_pose.thesis.network import ThesisNetwork
 from evidential_pose.training.calibrate import calibrate
 from evidential_pose.training.dataset import Dataset

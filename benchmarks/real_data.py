@@ -24,8 +24,8 @@ from evidential_pose.engines.torch_engine import TorchEngine
 from evidential_pose.evaluation.metrics import GATE, trade_off
 from evidential_pose.evaluation.scored import ellipsoids
 from evidential_pose.model_file import GAUSSIAN
-from evidential_pose.nn.step import PoseStep
 from evidential_pose.recordings import read_recording
+from evidential_pose.step import PoseStep
 from evidential_pose.takeover.box import Box, in_body
 from evidential_pose.takeover.risk import box_risk
 from evidential_pose.training import calibrate, correction, pipeline

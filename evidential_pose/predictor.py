@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from evidential_pose import layout
 from evidential_pose.arrays import NS_PER_SECOND, Floats
-from evidential_pose.engines import layout, open_engine
+from evidential_pose.engines import open_engine
 from evidential_pose.estimates import Estimate, Estimates
 from evidential_pose.frames import Frame, Frames
 from evidential_pose.inputs.history import COLUMNS, HISTORY_SIZE

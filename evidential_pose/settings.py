@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.files import PathLike
-from evidential_pose.inputs.images import MAX_SIDE
 from evidential_pose.inputs.stream import pose_fault
 from evidential_pose.inputs.symmetry import Symmetry, SymmetryGroup
+from evidential_pose.limits import MAX_IMAGE_SIDE
 
 Device = Literal["auto", "cpu", "cuda"]
 Positive = Annotated[float, Field(gt=0)]
@@ -161,7 +161,7 @@ class TrainingSettings(Settings):
     effort: float = Field(default=1.0, gt=0, le=100)
     """Scales the number of training steps."""
     lineup: LineupSettings = Field(default_factory=LineupSettings)
-    image_size: int = Field(default=64, ge=8, le=MAX_SIDE)
+    image_size: int = Field(default=64, ge=8, le=MAX_IMAGE_SIDE)
     """Images are shrunk to this longer side (pixels)."""
     method: Literal["default", "thesis"] = "default"
     """Which head and loss to train."""

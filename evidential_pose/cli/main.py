@@ -126,6 +126,8 @@ def evaluate(
         raise SettingsError("name a model and a recording, or a recording and its --topic")
     model = None if topic else load_model(paths[0])
     remembered = model.manifest.inputs.sources if model else sources
+    if report and json and report.resolve() == json.resolve():
+        raise SettingsError(f"--report and --json are both {report}; name two files")
     for output in filter(None, (report, json)):
         check_output(output, options.files_of(paths, sources, remembered))
     lineup = options.lineup_settings(

@@ -53,6 +53,6 @@ def open_engine(model: Model, device: str) -> Engine:
 
         return OnnxEngine(model.graph)
     from evidential_pose.engines.torch_engine import TorchEngine
-    from evidential_pose.nn.step import PoseStep
+    from evidential_pose.step import PoseStep
 
     return TorchEngine(PoseStep.from_model(model), "cuda")

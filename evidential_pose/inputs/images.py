@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from evidential_pose.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+
 Pixels = NDArray[Any]
-MAX_SIDE = 512
 MAX_DEPTH = 1000.0
-MAX_PIXELS = 50_000_000
 
 
 class ImageFormat(BaseModel):
@@ -23,8 +23,8 @@ class ImageFormat(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: Literal["rgb", "mono", "depth"]
-    height: int = Field(gt=0, le=MAX_SIDE)
-    width: int = Field(gt=0, le=MAX_SIDE)
+    height: int = Field(gt=0, le=MAX_IMAGE_SIDE)
+    width: int = Field(gt=0, le=MAX_IMAGE_SIDE)
 
     @classmethod
     def of(cls, image: Pixels, side: int) -> "ImageFormat":
@@ -45,6 +45,8 @@ class ImageFormat(BaseModel):
         if _kind(image) != self.kind or (self.kind == "rgb" and image.dtype != np.uint8):
             return f"invalid: a {_kind(image)} image of {image.dtype}, trained on {self.kind}"
         height, width = image.shape[:2]
+        if height * width > MAX_IMAGE_PIXELS:
+            return f"invalid: a {width}x{height} image has more than {MAX_IMAGE_PIXELS} pixels"
         if abs(height * self.width - width * self.height) > max(height, width):
             return f"invalid: a {width}x{height} image, not shaped as {self.width}x{self.height}"
         return ""
@@ -73,8 +75,8 @@ def decode(data: bytes) -> Pixels:
 
     try:
         with Image.open(io.BytesIO(data), formats=["PNG", "JPEG"]) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise OSError(f"more than {MAX_PIXELS} pixels")
+            if image.width * image.height > MAX_IMAGE_PIXELS:
+                raise OSError(f"more than {MAX_IMAGE_PIXELS} pixels")
             if image.mode.startswith("I"):
                 return np.asarray(image, np.uint16)
             return np.asarray(image.convert("L" if image.mode in ("1", "L", "LA") else "RGB"))

@@ -11,7 +11,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Ints
 from evidential_pose.files import PathLike
 from evidential_pose.inputs.description import IMAGE
-from evidential_pose.inputs.images import MAX_SIDE
+from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.messages.decoders import DETECTIONS
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, ancestors
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
@@ -110,7 +110,7 @@ def _of_folder(folder: TextFolder) -> tuple[dict[str, Any], list[dict[str, Any]]
             stamps = folder.image_files(name)[0]
             topics[name] = _entry(IMAGE, stamps, stamps)
         elif folder.has(name):
-            track = folder.read({role: name}, MAX_SIDE)[role]
+            track = folder.read({role: name}, MAX_IMAGE_SIDE)[role]
             topics[name] = _entry(track.message_type, track.times_ns, track.times_ns)
     if not topics:
         folder.notes.append(f"it has no bag and none of {', '.join(DEFAULT_FILES.values())}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evidential_pose.errors import RecordingError
-from evidential_pose.inputs.images import MAX_SIDE
+from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.messages import cdr
 from evidential_pose.messages.decoders import DECODERS
 from evidential_pose.recordings.bag import Bag
@@ -46,7 +46,7 @@ def play(container: Bag | TextFolder, topics: dict[str, str], frame_id: str) -> 
         return Playback(container.types, container.serialised())
     names = {role: name for role in topics if (name := container.default(role, {}))}
     images = names.pop("image", None)
-    tracks = container.read(names, MAX_SIDE)
+    tracks = container.read(names, MAX_IMAGE_SIDE)
     types, messages = play_tracks({topics[role]: track for role, track in tracks.items()}, frame_id)
     if images:
         stamps, files = container.image_files(images)

@@ -11,6 +11,7 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.inputs.description import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.inputs.images import ImageFormat, decode
 from evidential_pose.inputs.stream import LOOP_NS
+from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.messages.parts import Part
 from evidential_pose.recordings.formats import (
     KITTI_COLUMNS,
@@ -127,6 +128,8 @@ class TextFolder:
         if not header:
             raise RecordingError(f"{path} needs a header row with a column `t`, in seconds")
         columns = [index for index in range(len(header)) if index != time_column(header)]
+        if len(columns) > MAX_FEATURES:
+            raise RecordingError(f"{path} has {len(columns)} features; keep at most {MAX_FEATURES}")
         for index in list(filter(table.is_text, columns)):
             self.notes.append(
                 f"the column {header[index]!r} of {name} has no numbers and is left out"

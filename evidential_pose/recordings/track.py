@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from evidential_pose.arrays import Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.inputs.images import ImageFormat, Pixels
+from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.messages.parts import Part
 
 
@@ -50,6 +51,10 @@ class TrackBuilder:
 
     def add(self, arrival_ns: int, part: Part) -> None:
         """Append a message."""
+        if len(part.values) > MAX_FEATURES:
+            raise RecordingError(
+                f"{self._name} has {len(part.values)} features; keep at most {MAX_FEATURES}"
+            )
         if part.fault:
             self._faults[len(self._arrivals)] = part.fault
         if part.stamp_ns is not None:

@@ -37,6 +37,10 @@ class Diagnostics:
             self._counts["served"] += 1
             self._latest = estimate
 
+    def count_missed(self, messages: int) -> None:
+        """Note messages that a full queue or the transport dropped before they were seen."""
+        self._counts["dropped_overflow"] += messages
+
     def report(self, reason: str) -> None:
         """Publish if it is due."""
         kind, elapsed = kind_of(reason), time.monotonic() - self._since

@@ -30,9 +30,14 @@ class Inputs:
     """Subscribes to the streams that a model takes."""
 
     def __init__(
-        self, node: Node, trained: InputDescription, deliver: Callable[[Frame], None]
+        self,
+        node: Node,
+        trained: InputDescription,
+        deliver: Callable[[Frame], None],
+        missed: Callable[[int], None],
     ) -> None:
-        self._node, self._deliver = node, deliver
+        self._node, self._deliver, self._missed = node, deliver, missed
+        self._numbers: dict[str, int] = {}
         self._types = dict(trained.types)
         self._selectors = {"image": ""}
         for role, (name, meaning) in SELECTORS.items():
@@ -90,17 +95,24 @@ class Inputs:
             message_class(kind), topic, partial(self._receive, role, decoder), qos
         )
 
-    def _receive(self, role: str, decoder: Decoder, message: Any) -> None:
+    def _receive(self, role: str, decoder: Decoder, message: Any, info: dict[str, Any]) -> None:
+        # Sequence numbers belong to one publisher, and /tf has many.
+        if (number := info["publication_sequence_number"]) and decoder is not self._follower:
+            if (skipped := number - self._numbers.get(role, number) - 1) > 0:
+                self._missed(skipped)
+            self._numbers[role] = number
         try:
             part = decoder(message)
         except SettingsError as error:
             part = Part(None, (), fault=f"invalid: {error}")
         if part is None:
             return
-        self._heard_ns[role] = now_ns = time.monotonic_ns()
-        for group in self._pairing.add(role, Arrival(now_ns, part)):
+        self._heard_ns[role] = time.monotonic_ns()
+        # The time of reception still pairs messages that waited in a queue.
+        arrival = Arrival(info["received_timestamp"] or time.time_ns(), part)
+        for group in self._pairing.add(role, arrival):
             stamp_ns, _, frame_id, _ = next(iter(group.values())).part
-            values = {role: arrival.part.values for role, arrival in group.items()}
+            values = {name: member.part.values for name, member in group.items()}
             self._deliver(
                 Frame(
                     self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,

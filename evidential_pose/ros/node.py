@@ -13,6 +13,7 @@ from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
 from evidential_pose.errors import SettingsError
+from evidential_pose.estimates import Estimate
 from evidential_pose.frames import Frame
 from evidential_pose.inputs.stream import LATE
 from evidential_pose.messages import cdr
@@ -52,7 +53,12 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._predictor = Predictor(load_model(path), declare_settings(self), device)
         self._diagnostics = Diagnostics(self)
         self._diagnostics.device = self._predictor.engine.device
-        self._inputs = Inputs(self, self._predictor.model.manifest.inputs, self._on_frame)
+        self._inputs = Inputs(
+            self,
+            self._predictor.model.manifest.inputs,
+            self._on_frame,
+            self._diagnostics.count_missed,
+        )
         self._last_input = -math.inf
 
         self.add_on_set_parameters_callback(self._on_parameters)
@@ -73,9 +79,14 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def _on_frame(self, frame: Frame) -> None:
         start, aged = time.monotonic(), self._predictor.settings.max_age < math.inf
-        estimate = self._predictor.update(
-            frame, self.get_clock().now().nanoseconds if aged else None
-        )
+        try:
+            estimate = self._predictor.update(
+                frame, self.get_clock().now().nanoseconds if aged else None
+            )
+        except Exception as error:  # The flag must go up and stay heard, whatever broke.
+            self._predictor.interrupt(f"fault: {type(error).__name__}: {error}")
+            self.get_logger().error(self._predictor.flag.reason, throttle_duration_sec=5.0)
+            estimate = Estimate(frame.stamp_ns, 1.0, self._predictor.flag.reason)
         if estimate.reason != LATE:
             self._last_input = start
             for publisher, data in zip(self._outputs, serialise(estimate), strict=False):

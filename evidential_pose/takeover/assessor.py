@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evidential_pose import layout
 from evidential_pose.arrays import Floats
-from evidential_pose.engines import layout
 from evidential_pose.model_file import Model
 from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.box import AXIS_NAMES, Box
@@ -49,6 +49,7 @@ class Assessor:
         """Return a verdict for each of an engine's result rows."""
         try:
             if math.isfinite(results.sum()):
+                np.linalg.cholesky(results[:, layout.COVARIANCES].reshape(-1, 6, 6))
                 return self._verdicts(results)
         except np.linalg.LinAlgError:
             pass

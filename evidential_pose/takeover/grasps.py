@@ -40,7 +40,7 @@ def rank_grasps(
     half_widths: ArrayLike,
     fixed_covariance: Sequence[float] = (0.0,) * 6,
 ) -> Ranking:
-    """Rank (m, 7) grasps on the object, with (6,) or (m, 6) half-widths, for a published estimate."""
+    """Rank (m, 7) grasps, with (6,) or (m, 6) half-widths, for a published estimate."""
     pose, grasps = _rows(pose, "pose", 7)[0], _rows(grasp_poses, "grasp_poses", 7)
     widths, matrix = (
         _rows(half_widths, "half_widths", 6),

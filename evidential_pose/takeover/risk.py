@@ -1,5 +1,7 @@
 """The probability that an error, seen at the grasp frame, leaves the tolerance box."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from evidential_pose.arrays import Floats
@@ -20,8 +22,11 @@ def _directions(count: int = 127, generator: int = 34) -> Floats:
     return directions
 
 
-DIRECTIONS = _directions()
+DIRECTIONS = _directions().astype(np.float32)
+STEPS = 2**15
+_SHARES = np.full(DIRECTIONS.shape[1], 1 / DIRECTIONS.shape[1])
 _PADDING = 1e-9 * np.eye(6)
+_STRETCH = 1 + _PADDING
 
 
 def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
@@ -30,12 +35,23 @@ def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
     Along each direction the Student-t's mass beyond the wall of the box has a closed form, so
     only directions are summed. The widest axis goes first, where the lattice is finest.
     """
-    order = np.argsort(-covariances.diagonal(0, 1, 2))
-    ordered = covariances[np.arange(len(order))[:, None, None], order[..., None], order[:, None]]
-    factors = np.linalg.cholesky(ordered + _PADDING * (ordered + 1))
-    reach = np.abs(factors @ DIRECTIONS).max(-2)
-    ratio = reach * reach * (predictive.dof * predictive.scale)
+    order = (-covariances.diagonal(0, 1, 2)).argsort()
+    padded = covariances * _STRETCH + _PADDING
+    ordered = padded[np.arange(len(order))[:, None, None], order[..., None], order[:, None]]
+    factors = np.linalg.cholesky(ordered).astype(np.float32).transpose(1, 0, 2).reshape(-1, 6)
+    reach = np.abs(factors @ DIRECTIONS).reshape(6, len(order), DIRECTIONS.shape[1]).max(0)
+    beyond = _mass_beyond(predictive.dof, predictive.scale).take(
+        (STEPS / (1 + reach)).astype(np.int32)
+    )
+    risk: Floats = beyond @ _SHARES
+    return risk
+
+
+@lru_cache(maxsize=16)
+def _mass_beyond(dof: float, scale: float) -> Floats:
+    """Tabulate the Student-t's mass beyond a wall at distance d, over STEPS d / (1 + d)."""
+    shares = (np.arange(STEPS + 1) + 0.5).clip(max=STEPS) / STEPS
+    ratio, half = (1 / shares - 1) ** 2 * dof * scale, dof / 2
     inside = 1 / (1 + ratio)
-    half = predictive.dof / 2
-    beyond = (ratio * inside) ** half * (1 + half * inside * (1 + (half + 1) / 2 * inside))
-    return np.asarray(beyond.sum(-1) / DIRECTIONS.shape[1], np.float64)
+    mass = (ratio * inside) ** half * (1 + half * inside * (1 + (half + 1) / 2 * inside))
+    return np.asarray(mass.clip(max=1 - 1e-12), np.float64)

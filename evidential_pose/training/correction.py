@@ -17,7 +17,7 @@ from evidential_pose.nn.error_frame import AXES
 from evidential_pose.nn.history_encoder import Context
 from evidential_pose.nn.network import EvidentialNetwork
 from evidential_pose.nn.scale import MAX_DOF
-from evidential_pose.nn.step import PoseStep
+from evidential_pose.step import PoseStep
 from evidential_pose.training.constant import MIN_STD, fit_constant, second_moment
 from evidential_pose.training.members import (
     Problem,

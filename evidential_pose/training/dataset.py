@@ -11,9 +11,10 @@ from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import TrainingError
 from evidential_pose.inputs.description import InputDescription
-from evidential_pose.inputs.images import MAX_SIDE, ImageFormat
+from evidential_pose.inputs.images import ImageFormat
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
 from evidential_pose.inputs.symmetry import SymmetryGroup
+from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.lineup.lineup import advice, line_up
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.recording import feature_keys
@@ -147,7 +148,7 @@ def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescriptio
 
 def _image_format(recording: Recording) -> ImageFormat | None:
     images = recording.frames.images
-    return None if images is None else ImageFormat.of(images[0], MAX_SIDE)
+    return None if images is None else ImageFormat.of(images[0], MAX_IMAGE_SIDE)
 
 
 def _inputs_of(recording: Recording) -> str:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 def export_graph(module: nn.Module, example: Tensor) -> bytes:
     """Return the ONNX graph of a one-tensor module, for any batch size."""
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript", "onnx_ir"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # The exporter warns of its own use of torch.
         program = torch.onnx.export(

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evidential_pose import layout
 from evidential_pose.arrays import Ints
-from evidential_pose.engines import layout
 from evidential_pose.inputs.description import InputDescription
 from evidential_pose.inputs.history import WINDOW, shorten
 from evidential_pose.manifolds import SE3
 from evidential_pose.manifolds.base import unit
 from evidential_pose.model_file import Architecture, Holdout, Manifest, Model, Predictive, Summary
 from evidential_pose.nn.network import EvidentialNetwork, Terms
-from evidential_pose.nn.step import PoseStep
 from evidential_pose.settings import TrainingSettings
+from evidential_pose.step import PoseStep
 from evidential_pose.thesis.network import ThesisNetwork
 from evidential_pose.training.calibrate import calibrate, ellipsoids, fit_student_t, novelty_limit
 from evidential_pose.training.constant import second_moment

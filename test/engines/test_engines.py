@@ -15,12 +15,13 @@ from support import (
 )
 
 import evidential_pose as ep
-from evidential_pose.engines import layout, open_engine, resolve_device
+from evidential_pose import layout
+from evidential_pose.engines import open_engine, resolve_device
 from evidential_pose.engines.torch_engine import TorchEngine
 from evidential_pose.errors import DeviceError
 from evidential_pose.inputs.stream import InputStream
-from evidential_pose.nn.step import PoseStep
 from evidential_pose.simulation import simulate
+from evidential_pose.step import PoseStep
 
 FRAMES = {
     "thesis_model": lambda: frames_of(noisy_run(9, 50)[2]),

@@ -25,7 +25,7 @@ from evidential_pose.thesis.network import ThesisNetwork
 
 
 class PoseStep(nn.Module):
-    """Maps (n, row size) float64 rows to (n, ...) float64 rows laid out as `engines.layout`."""
+    """Maps (n, row size) float64 rows to (n, ...) float64 rows laid out as `layout`."""
 
     free_axis: Tensor
 

@@ -1,0 +1,132 @@
+"""The whole step from a pose to a decision, grasp ranking, and the convolutional backbone.
+
+    python benchmarks/step.py [--device cuda] [--model MODEL]
+
+Without a model it trains one on simulated runs. The model must take poses alone.
+"""
+
+import argparse
+import itertools
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from network_call import INPUTS, peers
+from timing import print_race, processor, race
+from torch import Tensor, nn
+
+import evidential_pose as ep
+from evidential_pose.engines.onnx_engine import OnnxEngine
+from evidential_pose.engines.torch_engine import TorchEngine
+from evidential_pose.nn.backbone import Backbone
+from evidential_pose.simulation import scatter, simulate
+from evidential_pose.training.export import export_graph
+
+IMAGE = (3, 128, 128)
+
+
+class Convolutional(nn.Module):
+    """The image backbone, with or without its variance."""
+
+    def __init__(self, propagate: bool) -> None:
+        super().__init__()
+        self.backbone, self.propagate = Backbone(18, 128, 3, 0.02, IMAGE), propagate
+
+    def forward(self, image: Tensor) -> Tensor:
+        x = image.flatten(1)[:, :18]
+        return (
+            torch.cat(self.backbone.moments(x, [image]), -1)
+            if self.propagate
+            else self.backbone(x, [image])
+        )
+
+
+def trained(device: str) -> ep.Model:
+    """Return a model of poses alone, and print how long 20,000 frames took."""
+    with tempfile.TemporaryDirectory() as folder:
+        bags = [Path(folder, f"{seed}.mcap") for seed in range(10)]
+        for seed, bag in enumerate(bags):
+            simulate(seed, 70).save(bag)
+        start = time.perf_counter()
+        model = ep.train(bags, sources=ep.Sources(features="none"), device=device, progress=False)
+    print(
+        f"{model.manifest.summary.frames} frames trained on {device} "
+        f"in {time.perf_counter() - start:.1f} s"
+    )
+    return model
+
+
+def on_device(call, x: np.ndarray, device: str) -> np.ndarray:
+    """Call from and to NumPy."""
+    return call(torch.from_numpy(x).to(device)).cpu().numpy()
+
+
+def time_step(model: ep.Model, device: str) -> None:
+    """Race the predictor against the ensemble's network call alone."""
+    run = simulate(99, 60)
+    seen = run.estimates[run.estimates.any(1)].tolist()
+
+    def stepper(where: str):
+        predictor = ep.Predictor(model, device=where)
+        frames = map(ep.Frame, itertools.count(0, 33_333_333), itertools.cycle(seen))
+        return lambda: predictor.update(next(frames))
+
+    calls = {f"whole step on {where}": stepper(where) for where in dict.fromkeys([device, "cpu"])}
+    ensemble, x = peers(device)["ensemble of 5"], np.ones((1, INPUTS), np.float32)
+    print_race(
+        "One frame",
+        race(calls | {"ensemble of 5, network alone": partial(on_device, ensemble, x, device)}),
+    )
+    estimate, grasps = (
+        ep.Predictor(model, device="cpu").update(ep.Frame(0, seen[0])),
+        scatter(0, 1000),
+    )
+    widths = np.random.default_rng(0).uniform(0.005, 0.3, (1000, 6))
+    rank = partial(ep.rank_grasps, model, estimate.pose, estimate.covariance)
+    print_race(
+        "rank_grasps",
+        race({f"{n} grasps": partial(rank, grasps[:n], widths[:n]) for n in (10, 1000)}, 0.5),
+    )
+
+
+def time_images(device: str) -> None:
+    """Race the propagating backbone against a plain pass and against sampling."""
+    ours, plain, noisy = (
+        Convolutional(True).eval(),
+        Convolutional(False).eval(),
+        Convolutional(False),
+    )
+    example = torch.randn(4, *IMAGE)
+    x, calls = example[:1].numpy(), {}
+    graphs = [OnnxEngine(export_graph(module, example)) for module in (ours, plain)]
+    if device == "cuda":
+        calls["propagation, CUDA engine"] = partial(TorchEngine(ours, device), x)
+    calls["propagation, ONNX Runtime"] = partial(graphs[0], x)
+    calls["plain pass, ONNX Runtime"] = partial(graphs[1], x)
+    calls["plain pass, eager torch"] = partial(on_device, plain.to(device), x, device)
+    noisy.to(device)
+    calls["MC dropout, 50 in one batch"] = partial(
+        on_device, lambda v: noisy(v.expand(50, -1, -1, -1)).var(0), x, device
+    )
+    print_race("One 128x128 image", race(calls))
+
+
+def main() -> None:
+    """Print the three tables."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--model")
+    args = parser.parse_args()
+    print(processor(), torch.cuda.get_device_name() if args.device == "cuda" else "")
+    model = ep.load_model(args.model) if args.model else trained(args.device)
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        time_step(model, args.device)
+        time_images(args.device)
+
+
+if __name__ == "__main__":
+    main()
