@@ -53,6 +53,8 @@ class Summary(_Record):
     recordings: dict[str, str]
     """The name of each training recording, by the fingerprint of its content."""
     choice: str
+    caveats: tuple[str, ...] = ()
+    """What the reference could not show."""
     constant_covariance: tuple[float, ...] = Field(min_length=36, max_length=36)
     """The second moment of the training errors: the baseline that a careful user would set."""
 

@@ -13,7 +13,7 @@ from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
 from evidential_pose.inputs.symmetry import SymmetryGroup
-from evidential_pose.lineup.lineup import advice, line_up
+from evidential_pose.lineup.lineup import DRIFT_NOTE, advice, line_up
 from evidential_pose.model_file import Model
 from evidential_pose.recordings import Recording
 from evidential_pose.settings import LineupSettings, Tolerance
@@ -31,7 +31,8 @@ class Scoring:
         self._model, self._tolerance, self._lineup = model, tolerance, lineup
         self._names: list[str] = []
         self._parts: list[Scored] = []
-        self._warnings: list[str] = []
+        caveats = model.manifest.summary.caveats if model else ()
+        self._warnings = [f"in training, {note}" for note in caveats]
         self._trained_on = False
         self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup(())
         self._samples: list[Sample] = []
@@ -94,7 +95,9 @@ class Scoring:
         found = figures(scored, constant, max_risk)
         sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
         found["thresholds"] = tabulate(self._model, sample, self._tolerance) if self._model else []
-        verdict = judge(found, max_risk, self._trained_on)
+        verdict = judge(
+            found, max_risk, self._trained_on, any(DRIFT_NOTE in w for w in self._warnings)
+        )
         return Evaluation(
             self._names, self._tolerance, verdict, found, self._warnings, scored, constant
         )

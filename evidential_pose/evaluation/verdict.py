@@ -14,7 +14,7 @@ class Verdict(NamedTuple):
     points: list[str]
 
 
-def judge(f: dict[str, Any], max_risk: float, trained_on: bool) -> Verdict:
+def judge(f: dict[str, Any], max_risk: float, trained_on: bool, drifts: bool) -> Verdict:
     """Return the verdict on the figures of `metrics.figures`."""
     points = [
         f"The 95% ellipsoid holds the truth in {f['coverage']:.1%} of frames, and in "
@@ -46,6 +46,7 @@ def judge(f: dict[str, Any], max_risk: float, trained_on: bool) -> Verdict:
             "bad",
             "Do not fuse this covariance: the errors are larger than it says.",
         ),
+        (drifts, "caution", "Short-term errors only: the estimate drifts, and that is left out."),
         (
             trained_on,
             "caution",

@@ -24,6 +24,9 @@ SMALL_OFFSET = 0.1
 STILL_NOTE = (
     "the reference is the still object's own mean pose, so a constant bias cannot be seen this way"
 )
+DRIFT_NOTE = f"the covariance covers only errors faster than {MEMORY:g} s, not drift"
+CAVEATS = (STILL_NOTE, DRIFT_NOTE)
+"""Notes that stay true of a model."""
 
 
 class Finding(NamedTuple):
@@ -67,7 +70,9 @@ def line_up(
         bad = int((~usable_poses(job.values)).sum())
         job.notes.append(
             f"{unknown} of {wanted.sum()} frames are left out: they lie outside the reference, in "
-            f"a gap above {settings.max_reference_gap:g} s, or by its {bad} unusable rows"
+            f"a gap above {settings.max_reference_gap:g} s"
+            + f", or by its {bad} unusable rows"
+            * (bad > 0)
         )
     truth[~wanted] = np.nan
     return Lined(truth, job.findings, job.notes)
@@ -155,7 +160,7 @@ class _Job:
         size = drift_size(ideal[known], estimate[known])
         text = f"the estimate drifts, by {size:.3g} m in a quarter of the run, as odometry does"
         if (size or self._wanted("drift")) and self._found(Finding(("drift",), text, True)):
-            self.notes.append(f"the figures cover only errors faster than {MEMORY:g} s, not drift")
+            self.notes.append(DRIFT_NOTE)
             known = self.usable & np.isfinite(truth[:, 0])
             period = max(float(np.median(np.diff(self.stamps))) / NS_PER_SECOND, 1e-3)
             truth = truth.copy()

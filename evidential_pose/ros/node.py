@@ -69,6 +69,8 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             HEARTBEAT, self._on_heartbeat, clock=Clock(clock_type=ClockType.STEADY_TIME)
         )
         self._on_heartbeat()
+        for caveat in self._predictor.model.manifest.summary.caveats:
+            self.get_logger().warning(f"in training, {caveat}")
         self.get_logger().info(f"serving {path} on {self._predictor.engine.device}")
 
     def hand_over(self, cause: str) -> None:

@@ -15,7 +15,7 @@ from evidential_pose.inputs.images import ImageFormat
 from evidential_pose.inputs.stream import NEAR_ORIGIN, InputStream
 from evidential_pose.inputs.symmetry import SymmetryGroup
 from evidential_pose.limits import MAX_IMAGE_SIDE
-from evidential_pose.lineup.lineup import advice, line_up
+from evidential_pose.lineup.lineup import CAVEATS, Lined, advice, line_up
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.recording import feature_keys
 from evidential_pose.settings import LineupSettings, TrainingSettings
@@ -36,6 +36,7 @@ class Dataset(NamedTuple):
     """The number of each row's recording."""
     names: dict[str, str]
     """The recordings' names by fingerprint."""
+    caveats: tuple[str, ...]
 
 
 def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -> Dataset:
@@ -44,7 +45,8 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
     symmetry = SymmetryGroup(settings.symmetries)
-    truths = _truths(recordings, settings.lineup, symmetry)
+    lined = _line_up_all(recordings, settings.lineup, symmetry)
+    truths = [line.truth for line in lined]
     description = _describe(recordings, np.concatenate(truths))
     description = description.model_copy(update={"symmetries": settings.symmetries})
     size, known = InputStream(description).row_size, sum(np.isfinite(t[:, 0]).sum() for t in truths)
@@ -77,6 +79,7 @@ def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -
         ),
         owners,
         {key: r.path.name for key, r in unique.items()},
+        tuple(note for note in CAVEATS if any(note in line.notes for line in lined)),
     )
 
 
@@ -95,9 +98,9 @@ def _targets(truth: Floats, given: Floats | None, symmetry: SymmetryGroup) -> Fl
     return poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
 
 
-def _truths(
+def _line_up_all(
     recordings: Sequence[Recording], settings: LineupSettings, symmetry: SymmetryGroup
-) -> list[Floats]:
+) -> list[Lined]:
     """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
     lined = [line_up(recording, settings, symmetry) for recording in recordings]
     pairs = list(zip(recordings, lined, strict=True))
@@ -111,7 +114,7 @@ def _truths(
     for recording, (_, findings, notes) in pairs:
         for note in [*notes, *([advice(findings, settings)] if findings else [])]:
             logger.warning("%s: %s", recording.path, note)
-    return [line.truth for line in lined]
+    return lined
 
 
 def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescription:

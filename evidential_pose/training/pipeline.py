@@ -69,6 +69,7 @@ def train_model(
         frames=len(rows),
         recordings=dataset.names,
         choice=choice,
+        caveats=dataset.caveats,
         constant_covariance=tuple(constant.flatten().tolist()),
     )
     manifest = Manifest(
