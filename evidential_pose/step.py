@@ -62,7 +62,7 @@ class PoseStep(nn.Module):
 
     def _mean(self, width: int, basis_size: int) -> Mean:
         if self.architecture.takes_pose:
-            return Correction(self.frame, width, self.architecture.features)
+            return Correction(ErrorFrame(), width, self.architecture.features)
         return Regression(SE3(), width, basis_size)
 
     def describe(self, rows: Tensor) -> tuple[Tensor, ...]:

@@ -17,12 +17,15 @@ class TorchEngine:
         self._single: _SingleRow | None = None
 
     def __call__(self, rows: Floats) -> Floats:
-        if len(rows) != 1:
+        if len(rows) == 1 and self._single:
+            return self._single(rows)
+        # By default cuDNN rounds a convolution's inputs to ten bits, and the CPU does not.
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            if len(rows) == 1:
+                self._single = _SingleRow(self._module, rows, self.device)
+                return self._single(rows)
             results: Floats = self._module(torch.from_numpy(rows).to(self.device)).cpu().numpy()
             return results
-        if self._single is None:
-            self._single = _SingleRow(self._module, rows, self.device)
-        return self._single(rows)
 
 
 class _SingleRow:

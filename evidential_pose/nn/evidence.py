@@ -43,6 +43,7 @@ class Evidence(nn.Module):
         # Few inputs are filled densely by the data and can be resolved finely; many cannot.
         ladder = torch.logspace(-0.5, math.log10(1 + 9 / count), WAVES) / math.sqrt(count)
         self.watched.copy_(watched[:, None])
+        ladder = ladder.to(watched.device)
         self.frequencies.copy_(torch.randn_like(self.frequencies) * ladder * self.watched)
         self.phases.uniform_(0, 2 * math.pi)
 

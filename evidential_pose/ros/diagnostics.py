@@ -8,6 +8,7 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
 from evidential_pose.estimates import Estimate
+from evidential_pose.ros.runtime import lean_publisher
 from evidential_pose.takeover.box import AXIS_NAMES
 from evidential_pose.takeover.reasons import kind_of
 
@@ -19,7 +20,9 @@ class Diagnostics:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 50)
+        self._publisher = lean_publisher(
+            node, "diagnostic_msgs/msg/DiagnosticArray", "/diagnostics", 50
+        )
         self.device = ""
         self._latest: Estimate | None = None
         self._counts: Counter[str] = Counter()

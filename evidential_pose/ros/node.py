@@ -23,7 +23,7 @@ from evidential_pose.predictor import Predictor
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
-from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, message_class
+from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, lean_publisher
 
 OUTPUT_DEPTH = 100
 
@@ -34,9 +34,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__("evidential_pose")
         self._outputs = [
-            self.create_publisher(
-                message_class(kind), f"~/{name}", LATCHED if name == "takeover" else OUTPUT_DEPTH
-            )
+            lean_publisher(self, kind, f"~/{name}", LATCHED if name == "takeover" else OUTPUT_DEPTH)
             for name, kind in OUTPUT_TYPES.items()
         ]
         self._takeover, self._risk = self._outputs[:2]
@@ -46,8 +44,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         device = declare_fixed(self, "device", "auto", "auto, cpu or cuda.")
         self._planar = None
         if declare_fixed(self, "planar_output", False, "Also publish ~/pose_planar."):
-            kind = message_class(cdr.POSE_WITH_COVARIANCE)
-            self._planar = self.create_publisher(kind, "~/pose_planar", OUTPUT_DEPTH)
+            self._planar = lean_publisher(
+                self, cdr.POSE_WITH_COVARIANCE, "~/pose_planar", OUTPUT_DEPTH
+            )
         if not path:
             raise SettingsError("no model is set; start with `--ros-args -p model:=FILE`")
         self._predictor = Predictor(load_model(path), declare_settings(self), device)

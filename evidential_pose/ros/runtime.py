@@ -6,6 +6,9 @@ from importlib import import_module
 from typing import Any
 
 import rclpy
+from rclpy.event_handler import PublisherEventCallbacks
+from rclpy.node import Node
+from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
 
@@ -36,3 +39,9 @@ def message_class(name: str) -> Any:
         return getattr(import_module(module), kind)
     except (ImportError, AttributeError) as error:
         raise RosError(f"the message type {name} is not installed; install its package") from error
+
+
+def lean_publisher(node: Node, kind: str, topic: str, qos: QoSProfile | int) -> Publisher:
+    """Return a publisher without rclpy's default event handlers, which every spin would poll."""
+    events = PublisherEventCallbacks(use_default_callbacks=False)
+    return node.create_publisher(message_class(kind), topic, qos, event_callbacks=events)

@@ -134,6 +134,7 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
     context = Context(*problem.context[: len(Context._fields)])
     frame, past = context.frame, context.past
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
+    _correction(_network(step)).frame.load_state_dict(step.frame.state_dict())
     start = team_of(_network(step), problem)
     features = problem.context[len(Context._fields)]
     slopes = _linear_bias(features, errors - _steady(errors), problem.folds)
@@ -142,8 +143,10 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
         _, factor, dof = fit_constant(errors[rows] - steady - features[rows] @ slope)
         member.scale.start_from(factor, dof, MIN_DOF)
         std = factor.norm(dim=-1)
-        steps = (past[rows, :, 1] - (errors[rows] - steady), errors[rows] - steady)
-        nearer = ((steps[0] / std).norm(dim=1) < (steps[1] / std).norm(dim=1)).float().mean()
+        # The pose before, as it was and carried forward, against the input.
+        before = past[rows, :, 1] - (left := errors[rows] - steady)
+        rivals = torch.stack([before, before + context.velocity[rows, :, 0]])
+        nearer = ((rivals / std).norm(dim=2) < (left / std).norm(dim=1)).float().mean(1).max()
         _correction(member).allow(bool(nearer > USEFUL_SHARE), steady, std)
         _correction(member).linear.data[1:] = slope / std
 

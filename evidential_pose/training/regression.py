@@ -48,8 +48,10 @@ def fit_regression(
         standardised.append(problem._replace(target=_mean(network).standardise(problem.target)))
         network.evidence.watch(network.used)
         teams.append(team_of(network, problem))
-    batch = 32 if networks[0].backbone.stem else 128
-    schedule = Schedule(round(MEAN_STEPS * effort), batch, weight_decay=0.01, patience=6)
+    steps, batch = MEAN_STEPS, 128
+    if networks[0].backbone.stem:  # Steps on images are dear, and a few images need few.
+        steps, batch = min(MEAN_STEPS, 3 * len(problems[0].x)), 32
+    schedule = Schedule(round(steps * effort), batch, weight_decay=0.01, patience=6)
     optimise(teams, _mean_loss, *stacked(standardised), schedule, part_of(advance, 0.8))
     for members, problem in zip(teams, standardised, strict=True):
         fit_evidence(members, problem)

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from support import (
     QUICK,
     assert_same_matrices,
@@ -86,3 +87,13 @@ def test_a_model_trained_on_the_gpu_is_calibrated_on_the_cpu(tmp_path, make):
     assert (
         0.92 <= coverage(truth, ep.Predictor(model, device="cpu").run(frames_of(*inputs))) <= 0.98
     )
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_the_step_stays_on_its_device_and_never_reads_a_value(request, name):
+    """A graph can be captured only then. The meta device has no values to read."""
+    model = request.getfixturevalue(name)
+    rows = torch.empty(
+        1, InputStream(model.manifest.inputs).row_size, dtype=torch.float64, device="meta"
+    )
+    assert PoseStep.from_model(model).to("meta")(rows).shape == (1, layout.SIZE)

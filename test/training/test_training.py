@@ -5,6 +5,7 @@ from support import QUICK, coverage, frames_of, keypoint_run, noisy_run, write_f
 import evidential_pose as ep
 from evidential_pose import poses
 from evidential_pose.errors import TrainingError
+from evidential_pose.simulation import scatter
 from evidential_pose.training.folds import assign_folds, split_into_blocks
 
 
@@ -75,3 +76,20 @@ def test_folds_hold_long_unbroken_blocks_and_leave_most_rows_to_train_on(sizes):
     assert set(folds) == {0, 1, 2, 3}
     assert np.bincount(folds).max() <= len(folds) / 2
     assert all(len(set(folds[groups == group])) == 1 for group in set(groups))
+
+
+def test_where_nothing_can_be_learned_the_default_is_as_good_as_a_constant(tmp_path):
+    def run(seed):
+        truth = scatter(seed, 150)
+        errors = np.random.default_rng(seed).normal(
+            0, [0.002, 0.004, 0.01, 0.02, 0.02, 0.01], (150, 6)
+        )
+        return write_folder(
+            tmp_path / str(seed), 10**8 * np.arange(150), truth, poses.moved(truth, errors)
+        )
+
+    model = ep.train([run(seed) for seed in range(4)], QUICK, device="cpu", progress=False)
+    figures = ep.evaluate(model, [run(seed) for seed in range(4, 14)], device="cpu").figures
+    assert "constant covariance" in model.manifest.summary.choice
+    assert figures["sharpness"] > 0.98
+    assert np.allclose(figures["output_error"]["noise"], figures["input_error"]["noise"], rtol=1e-3)
