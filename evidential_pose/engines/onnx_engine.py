@@ -59,6 +59,7 @@ def _session(graph: bytes, batch: int | None) -> onnxruntime.InferenceSession:
     )
     if batch:
         options.add_free_dimension_override_by_name("batch", batch)
+        options.enable_mem_reuse = False  # Its bookkeeping costs more than such small buffers.
     try:
         return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower base class.
