@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.assessor import UNUSABLE, Assessor, Verdict
 from evidential_pose.takeover.flag import Flag
 
-CHUNK_NUMBERS = 2**18
+CHUNK_NUMBERS = 2**19
 
 
 class Predictor:
@@ -97,18 +98,29 @@ class Predictor:
     def stream(self, frames: Frames) -> Iterator[Estimates]:
         """Do as `run` does, but yield the results in chunks, so that memory stays bounded."""
         self.reset()
-        size = int(np.clip(CHUNK_NUMBERS // self._stream.row_size, 8, 1024))
+        size = int(np.clip(CHUNK_NUMBERS // self._stream.row_size, 8, 2048))
         rows, remaining = np.empty((size, self._stream.row_size)), iter(frames)
-        while chunk := list(itertools.islice(remaining, size)):
-            yield self._run_chunk(chunk, rows)
+        # The engine needs no interpreter lock, so it works on one chunk while the last is judged.
+        with ThreadPoolExecutor(1) as worker:
+            started: deque[tuple[list[Frame], list[str], Future[Floats] | None]] = deque()
+            while chunk := list(itertools.islice(remaining, size)):
+                faults = list(map(self._stream.push, chunk, rows))
+                passed = rows[: len(chunk)][[not fault for fault in faults]]
+                started.append(
+                    (chunk, faults, worker.submit(self.engine, passed) if len(passed) else None)
+                )
+                if len(started) > 1:
+                    yield self._judge(*started.popleft())
+            yield from itertools.starmap(self._judge, started)
 
-    def _run_chunk(self, chunk: list[Frame], rows: Floats) -> Estimates:
-        faults = [self._stream.push(frame, row) for frame, row in zip(chunk, rows, strict=False)]
+    def _judge(
+        self, chunk: list[Frame], faults: list[str], job: "Future[Floats] | None"
+    ) -> Estimates:
         passed = np.flatnonzero([not fault for fault in faults])
         table, risks = np.full((len(chunk), layout.COVARIANCES.stop), np.nan), np.ones(len(chunk))
         verdicts: list[Verdict] = []
-        if len(passed):
-            results = self.engine(rows[passed])
+        if job is not None:
+            results = job.result()
             verdicts = self._assessor.assess(results)
             usable = [verdict.cause != UNUSABLE for verdict in verdicts]
             table[passed[usable]] = results[usable, : table.shape[1]]

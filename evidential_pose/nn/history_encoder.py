@@ -16,7 +16,7 @@ LAG = 8
 """Poses between the two ends of each sample of velocity."""
 SPANS = (1, 2, 4, 8, 16, 32, WINDOW - 1)
 """Numbers of recent poses over which jumps, spread and gaps are averaged."""
-JITTER_SPAN = 8
+JITTER_SPAN = 9
 PAST = WINDOW - 1
 """The poses that have one before them."""
 KEYS = 6
@@ -39,7 +39,7 @@ class Context(NamedTuple):
     frame: Tensor
     """(n, 6, 6) error frame of the pose."""
     jitter: Tensor
-    """(n, 6) typical squared step of late."""
+    """(n, 6) median squared step of late."""
     median: Tensor
     velocity: Tensor
     """(n, 6, 1) each: the step to the running median, and the robust velocity per frame."""
@@ -116,11 +116,11 @@ class HistoryEncoder(nn.Module):
         keys = torch.cat(
             [spread, jumpy, depth.sign() * depth.abs().log1p(), self.ages.expand_as(spread)], 1
         )
-        jitter = recent[..., SPANS.index(JITTER_SPAN)].exp() * units[:, 0].square()
+        jitter = _median(jumps[..., :JITTER_SPAN]).exp() * units[:, 0].square()
         return torch.cat(features, -1), Context(
             position, quaternion, frame, jitter, median, velocity, past, keys
         )
 
 
 def _median(values: Tensor) -> Tensor:
-    return values.topk(MEDIAN // 2 + 1, -1).values[..., -1]
+    return values.topk(values.shape[-1] // 2 + 1, -1).values[..., -1]

@@ -127,7 +127,7 @@ class TextFolder:
             return Track(name, POSE_STAMPED, arrivals, stamps, read_poses(table, header))
         if not header:
             raise RecordingError(f"{path} needs a header row with a column `t`, in seconds")
-        columns = [index for index in range(len(header)) if index != time_column(header)]
+        columns = sorted(set(range(len(header))) - {time_column(header)})
         if len(columns) > MAX_FEATURES:
             raise RecordingError(f"{path} has {len(columns)} features; keep at most {MAX_FEATURES}")
         for index in list(filter(table.is_text, columns)):

@@ -49,6 +49,10 @@ class Inputs:
             and self._types["pose"] != DETECTIONS
         ):
             self._types["pose"] = TF_MESSAGE
+        # Within a node, DDS allows one type for a topic. The role that comes first sets it.
+        first: dict[str, str] = {}
+        for role, kind in self._types.items():
+            self._types[role] = first.setdefault(node.resolve_topic_name(f"input/{role}"), kind)
         self._pairing = Pairing(list(self._types), skew_for(trained.period))
         self._follower: TransformFollower | None = None
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
@@ -62,13 +66,19 @@ class Inputs:
 
     def follow_publishers(self) -> None:
         """Switch a subscription to another usable type, if only that is being published."""
-        for role, subscription in self._subscriptions.items():
-            publishers = self._node.get_publishers_info_by_topic(subscription.topic_name)
-            offered = [p.topic_type for p in publishers if self._can_take(role, p.topic_type)]
+        changes, topics = {}, {role: s.topic_name for role, s in self._subscriptions.items()}
+        for role, topic in topics.items():
+            sharing = [name for name in topics if topics[name] == topic]
+            kinds = [p.topic_type for p in self._node.get_publishers_info_by_topic(topic)]
+            offered = [
+                kind for kind in kinds if all(self._can_take(name, kind) for name in sharing)
+            ]
             if offered and self._types[role] not in offered:
-                self._node.destroy_subscription(subscription)
-                self._types[role] = offered[0]
-                self._subscriptions[role] = self._subscribe(role)
+                changes[role] = min(offered)
+        for role in changes:
+            self._node.destroy_subscription(self._subscriptions.pop(role))
+        self._types |= changes
+        self._subscriptions |= {role: self._subscribe(role) for role in changes}
 
     def _can_take(self, role: str, kind: str) -> bool:
         try:
@@ -83,7 +93,8 @@ class Inputs:
     def _subscribe(self, role: str) -> Subscription:
         kind, topic = self._types[role], f"input/{role}"
         decoder = self._decoder(role, kind)
-        assert decoder is not None
+        if decoder is None:
+            raise SettingsError(f"a {kind} cannot give the {role}; remap it, or set feature_fields")
         if isinstance(decoder, TransformFollower):
             self._follower = decoder
             self._node.create_subscription(

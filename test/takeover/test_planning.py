@@ -108,9 +108,10 @@ def test_evaluate_tabulates_thresholds_and_suggests_one_that_works(pose_model, t
     folder = write_folder(tmp_path / "run", *noisy_run(85, 1500))
     evaluation = ep.evaluate(pose_model, folder, settings(), device="cpu")
     shares = np.reshape([row["accepted"] for row in evaluation.figures["thresholds"]], (5, 4))
-    assert shares[0, 0] == 0
+    assert (np.diff(shares, axis=0) >= 0).all()
+    assert shares[0, 0] < shares[2, 1]
     assert shares[-1, -1] > 0.95
-    assert shares[2, 1] == pytest.approx(evaluation.figures["accepted"], abs=0.05)
+    assert 0 <= shares[2, 1] - evaluation.figures["accepted"] < 0.1  # Hysteresis costs the rest.
     assert evaluation.suggested_parameters() in evaluation.summary()
     suggested = ep.TakeoverSettings(
         **yaml.safe_load(evaluation.suggested_parameters())["/**"]["ros__parameters"]
