@@ -6,6 +6,6 @@ COVARIANCES = slice(7, 115)
 BODY_COVARIANCE = slice(115, 151)
 """The total covariance along the object's own axes."""
 BODY_CORRECTION = slice(151, 157)
-"""How far the pose was moved from the input, along the object's own axes."""
+"""How far the filter moved the pose from the input, along the object's own axes."""
 NOVELTY = 157
 SIZE = 158

@@ -44,13 +44,14 @@ class Predictor:
         self.flag, self.risk = Flag(self.settings), 1.0
         self._stream = InputStream(self.model.manifest.inputs)
         self._stamp_ns: int | None = None
-        self._recent: deque[Floats] = deque(maxlen=self.settings.recovery_frames)
+        self._recent: deque[Floats] = deque(maxlen=self.settings.recovery_frames + 1)
+        self._assessor.reset()
 
     def configure(self, settings: TakeoverSettings) -> float:
         """Change the thresholds, and judge the latest estimates anew. Return the newest's risk."""
         self._assessor = Assessor(self.model, settings)
         self.settings = self.flag.settings = settings
-        self._recent = deque(self._recent, settings.recovery_frames)
+        self._recent = deque(self._recent, settings.recovery_frames + 1)
         verdicts = self._assessor.assess(np.concatenate(self._recent)) if self._recent else []
         self.flag.reconsider([verdict.cause for verdict in verdicts])
         self.risk = verdicts[-1].risk if verdicts else 1.0

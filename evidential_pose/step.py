@@ -15,6 +15,7 @@ from evidential_pose.nn.backbone import Backbone
 from evidential_pose.nn.calibrated import Calibration
 from evidential_pose.nn.correction import Correction
 from evidential_pose.nn.error_frame import ErrorFrame
+from evidential_pose.nn.fallback import Fallback
 from evidential_pose.nn.history_encoder import GROUPS, Context, HistoryEncoder
 from evidential_pose.nn.image_encoder import IMAGE_FEATURES, ImageEncoder
 from evidential_pose.nn.jitter_guard import JitterGuard
@@ -49,7 +50,7 @@ class PoseStep(nn.Module):
             else EvidentialNetwork(backbone, self._mean)
         )
         self.calibration = Calibration(6)
-        self.guard = JitterGuard()
+        self.guard, self.fallback = JitterGuard(), Fallback()
         free_axis = torch.tensor(shape.free_axis or (0, 0, 0), dtype=torch.float64)[:, None]
         self.register_buffer("free_axis", free_axis, persistent=False)
 
@@ -112,6 +113,8 @@ class PoseStep(nn.Module):
                 step, quaternion = terms.step, terms.quaternion
                 epistemic = epistemic + self.guard(aleatoric + epistemic, frame, jitter)
             position = rows[:, 2:5] + position
+        if not self.architecture.thesis:
+            epistemic = epistemic + self.fallback(terms.novelty)
         quaternion = unit(quaternion.double())
         body = self.frame.of_body(quaternion.float()).double()
         in_body = body.mT @ (aleatoric + epistemic) @ body

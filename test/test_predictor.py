@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import PERIOD_NS, assert_same_matrices, frames_of, noisy_run
+from support import PERIOD_NS, QUICK, assert_same_matrices, frames_of, noisy_run, write_folder
 
 import evidential_pose as ep
 from evidential_pose import poses
@@ -40,6 +40,17 @@ def test_the_total_is_exactly_the_sum_of_two_positive_definite_terms(tracker_mod
     assert kind_of(result.reasons[np.flatnonzero(sim.unfamiliar)[5]]) == "unfamiliar"
     share = result.epistemic[:, 2, 2] / result.aleatoric[:, 2, 2]
     assert np.nanmedian(share[sim.unfamiliar]) > 10 * np.nanmedian(share[~sim.unfamiliar])
+
+
+def test_an_unfamiliar_input_gets_neither_a_tight_covariance_nor_a_low_risk(tracker_model):
+    sim = simulate(20, unfamiliar=True)
+    frames = ep.Frames(sim.stamps_ns, sim.estimates, sim.features)
+    result = ep.Predictor(tracker_model, device="cpu").run(frames)
+    strange = sim.unfamiliar & result.answered
+    errors = poses.error(sim.truth[strange], result.poses[strange])[:, 2]
+    assert np.abs(errors).max() > 0.1
+    assert (np.abs(errors) < 3 * np.sqrt(result.covariance[strange, 2, 2])).all()
+    assert result.risk[strange].min() > 0.3
 
 
 def test_frame_by_frame_equals_bulk_and_nothing_depends_on_the_future(pose_model):
@@ -101,6 +112,33 @@ def test_a_jump_raises_the_flag_and_a_latch_keeps_it(pose_model):
     estimate[100:, 0] -= 0.3 * np.sign(estimate[100, 0])
     assert run(pose_model, estimate).takeover[99:102].tolist() == [False, True, True]
     assert run(pose_model, estimate, latch=True).takeover[100:].all()
+
+
+@pytest.mark.parametrize("size", [0.07, 0.09, 0.17])
+def test_after_the_object_is_bumped_no_accepted_pose_is_made_wrong(tracker_model, size):
+    sim = simulate(21, 8)
+    for track in (sim.truth, sim.estimates):
+        track[60:, 2] += size * track[60:].any(1)
+    frames = ep.Frames(sim.stamps_ns[:81], sim.estimates[:81], sim.features[:81])
+    result = ep.Predictor(tracker_model, device="cpu").run(frames)
+    errors = poses.in_body(poses.error(sim.truth[:81], result.poses), result.poses)
+    errors = np.abs(errors[:, :3]).max(1)
+    assert not result.takeover[[59, 80]].any()
+    assert errors[61:80][~result.takeover[61:80]].max() < 0.05 + 0.01  # With the input's own noise.
+    assert errors[69:80].max() < 0.02  # The step is not taken for a velocity.
+
+
+def test_a_bias_that_is_corrected_is_no_jump(tmp_path):
+    def biased(seed):
+        stamps, truth, estimate = noisy_run(seed, 400, bursts=False)
+        return stamps, truth, poses.moved(estimate, np.tile(0.15 * np.eye(6)[2], (400, 1)))
+
+    runs = [write_folder(tmp_path / str(k), *biased(k)) for k in range(6)]
+    model = ep.train(runs, QUICK.updated({"lineup": {"align": ["none"]}}), progress=False)
+    _, truth, estimate = biased(9)
+    result = run(model, estimate)
+    assert np.abs(poses.error(truth, result.poses)[:, 2]).max() < 0.02
+    assert result.takeover.mean() < 0.1
 
 
 def test_frozen_input_is_not_precision(pose_model, calm):

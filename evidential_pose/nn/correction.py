@@ -101,4 +101,4 @@ class Correction(Mean):
         layers = torch.cat(by_axis[::-1], -1).permute(1, 2, 0)
         jacobian = frame @ (slopes @ layers).transpose(0, 1)
         propagated = (jacobian * variance[:, None]) @ jacobian.mT
-        return Located(point, axes, propagated, (step, quaternion))
+        return Located(point, axes, propagated, ((frame @ mixed).flatten(1), quaternion))

@@ -12,8 +12,8 @@ from evidential_pose.nn.error_frame import ErrorFrame
 
 MEDIAN = 15
 """Poses in the running median."""
-LAG = 8
-"""Poses between the two ends of each sample of velocity."""
+LAG = 6
+"""Poses between the ends of a sample of velocity. A step spoils so many: under half of MEDIAN."""
 SPANS = (1, 2, 4, 8, 16, 32, WINDOW - 1)
 """Numbers of recent poses over which jumps, spread and gaps are averaged."""
 JITTER_SPAN = 9

@@ -19,7 +19,7 @@ class Located(NamedTuple):
     propagated: Tensor | None = None
     """(n, dim, dim) covariance of the point, if the hidden layer's variance was given."""
     correction: tuple[Tensor, ...] = ()
-    """For a corrected pose: its (n, 6) step from the input, and its quaternion."""
+    """For a corrected pose: the filter's (n, 6) step, without the bias, and the quaternion."""
 
 
 class Mean(nn.Module, ABC):

@@ -1,4 +1,4 @@
-"""Judge each estimate on its own against the thresholds."""
+"""Judge each estimate against the thresholds."""
 
 import math
 from typing import NamedTuple
@@ -15,6 +15,8 @@ from evidential_pose.takeover.threshold import Promise
 
 JUMP = 2.0
 """Half-widths. Beyond this, no pose is within tolerance of both the input and the output."""
+SHIFT = 1.0
+"""Half-widths. One input so far off may be noise; two to one side may be a moved object."""
 NOVEL = "times too novel"
 UNUSABLE = "invalid: the network gave no usable covariance"
 
@@ -44,9 +46,14 @@ class Assessor:
         self._unsupported = (
             f"unsupported: {promise.shortfall(max_risk)}" if self.limit is None else ""
         )
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the last estimate."""
+        self._last_steps = [0.0] * len(AXIS_NAMES)
 
     def assess(self, results: Floats) -> list[Verdict]:
-        """Return a verdict for each of an engine's result rows."""
+        """Return a verdict for each of an engine's result rows, which follow the last call's."""
         try:
             if math.isfinite(results.sum()):
                 np.linalg.cholesky(results[:, layout.COVARIANCES].reshape(-1, 6, 6))
@@ -61,23 +68,31 @@ class Assessor:
         covariances = results[:, layout.BODY_COVARIANCE].reshape(-1, 6, 6)
         in_box = self._box.covariances(covariances, results[:, layout.POSE], self._predictive)
         risks = box_risk(in_box, self._predictive).tolist()
-        jumps = (results[:, layout.BODY_CORRECTION] @ self._box.matrix.T).tolist()
+        steps = (results[:, layout.BODY_CORRECTION] @ self._box.matrix.T).tolist()
         std_causes = self._std_causes(covariances) if self._max_stds else {}
         verdicts = []
         for index, novelty in enumerate(results[:, layout.NOVELTY].tolist()):
-            risk, sizes = risks[index], list(map(abs, jumps[index]))
+            risk, jump = risks[index], self._jump(steps[index])
             if novelty > self._novelty_limit:
                 times = novelty / self._novelty_limit
                 cause = f"unfamiliar: the input is {times:.3g} {NOVEL}; call a person"
-            elif (size := max(sizes)) > JUMP:
-                axis = AXIS_NAMES[sizes.index(size)]
-                cause = f"jump: the input left its recent past by {size:.3g} tolerances on {axis}"
             else:
-                cause = std_causes.get(index) or self._unsupported
+                cause = jump or std_causes.get(index) or self._unsupported
             if not cause and self.limit is not None and risk > self.limit:
                 cause = self._blame(risk, int(in_box[index].diagonal().argmax()), results[index])
             verdicts.append(Verdict(risk, cause))
         return verdicts
+
+    def _jump(self, steps: list[float]) -> str:
+        """Return the cause, if the filter holds the pose too far from the input."""
+        before, self._last_steps = self._last_steps, steps
+        if max(map(abs, steps)) <= SHIFT:
+            return ""
+        for axis, step, last in zip(AXIS_NAMES, steps, before, strict=True):
+            size = abs(step)
+            if size > JUMP or (min(size, abs(last)) > SHIFT and step * last > 0):
+                return f"jump: the input left its recent past by {size:.3g} tolerances on {axis}"
+        return ""
 
     def _blame(self, risk: float, axis: int, result: Floats) -> str:
         detail = f"risk {risk:.3g} is above {self.limit:.3g}, most on {AXIS_NAMES[axis]}"

@@ -136,7 +136,7 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
     errors = (_input_errors(problem)[..., None] * frame).sum(-2)
     _correction(_network(step)).frame.load_state_dict(step.frame.state_dict())
     start = team_of(_network(step), problem)
-    features = problem.context[len(Context._fields)]
+    features = nn.functional.pad(problem.context[len(Context._fields)], (1, 0), value=1.0)
     slopes = _linear_bias(features, errors - _steady(errors), problem.folds)
     for (member, rows), slope in zip(training_rows(start, problem.folds), slopes, strict=True):
         steady = _steady(errors[rows])
@@ -148,7 +148,7 @@ def fit_correction(step: PoseStep, problem: Problem, effort: float, advance: Adv
         rivals = torch.stack([before, before + context.velocity[rows, :, 0]])
         nearer = ((rivals / std).norm(dim=2) < (left / std).norm(dim=1)).float().mean(1).max()
         _correction(member).allow(bool(nearer > USEFUL_SHARE), steady, std)
-        _correction(member).linear.data[1:] = slope / std
+        _correction(member).linear.data.copy_(slope / std)
 
     masks = {name: _mask(step, groups) for name, groups in INPUT_CHOICES.items()}
     masks = {name: mask for name, mask in masks.items() if mask.any()}

@@ -53,6 +53,9 @@ def train_model(
         step.history.period.fill_(dataset.description.period)
         problem, options = _fit(step, rows, reference, groups, settings.effort, advance)
     choice, terms, errors, predictive = _choose(step, problem, options, groups)
+    constant = second_moment(SE3().to(device).minus(reference, _baseline(step, rows, reference)))
+    limit = novelty_limit(terms.novelty)
+    step.fallback.fit(limit, constant)
 
     results = step.finish(rows, terms, *problem.context)
     axes_of_body = step.so3.embed(results[:, 3:7]).reshape(-1, 3, 3)
@@ -64,7 +67,6 @@ def train_model(
         groups[kept],
         len(rows) / len(kept),
     )
-    constant = second_moment(SE3().to(device).minus(reference, _baseline(step, rows, reference)))
     summary = Summary(
         frames=len(rows),
         recordings=dataset.names,
@@ -77,7 +79,7 @@ def train_model(
         lineup=settings.lineup,
         architecture=step.architecture,
         predictive=predictive,
-        novelty_limit=novelty_limit(terms.novelty),
+        novelty_limit=limit,
         summary=summary,
     )
     weights = {name: value.numpy() for name, value in step.cpu().state_dict().items()}
