@@ -20,7 +20,7 @@ demo: $(VENV)/installed
 	$(BIN)/evidential-pose demo
 
 test: lint
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
 
 gpu: $(VENV)/installed
 	$(BIN)/python benchmarks/gpu.py

@@ -68,6 +68,8 @@ class Peer:
             self.send()
         while self.replies < wanted and time.perf_counter() < start + 1:
             self.executor.spin_once(1)
+        if self.replies < wanted and self.process.poll() is not None:
+            sys.exit("the node has ended")
         return 1e6 * (time.perf_counter() - start)
 
     def megabytes(self) -> float:

@@ -3,7 +3,6 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -101,27 +100,16 @@ class Predictor:
         self.reset()
         size = int(np.clip(CHUNK_NUMBERS // self._stream.row_size, 8, 2048))
         rows, remaining = np.empty((size, self._stream.row_size)), iter(frames)
-        # The engine needs no interpreter lock, so it works on one chunk while the last is judged.
-        with ThreadPoolExecutor(1) as worker:
-            started: deque[tuple[list[Frame], list[str], Future[Floats] | None]] = deque()
-            while chunk := list(itertools.islice(remaining, size)):
-                faults = list(map(self._stream.push, chunk, rows))
-                passed = rows[: len(chunk)][[not fault for fault in faults]]
-                started.append(
-                    (chunk, faults, worker.submit(self.engine, passed) if len(passed) else None)
-                )
-                if len(started) > 1:
-                    yield self._judge(*started.popleft())
-            yield from itertools.starmap(self._judge, started)
+        while chunk := list(itertools.islice(remaining, size)):
+            yield self._take(chunk, rows)
 
-    def _judge(
-        self, chunk: list[Frame], faults: list[str], job: "Future[Floats] | None"
-    ) -> Estimates:
+    def _take(self, chunk: list[Frame], rows: Floats) -> Estimates:
+        faults = list(map(self._stream.push, chunk, rows))
         passed = np.flatnonzero([not fault for fault in faults])
         table, risks = np.full((len(chunk), layout.COVARIANCES.stop), np.nan), np.ones(len(chunk))
         verdicts: list[Verdict] = []
-        if job is not None:
-            results = job.result()
+        if len(passed):
+            results = self.engine(rows[passed])
             verdicts = self._assessor.assess(results)
             usable = [verdict.cause != UNUSABLE for verdict in verdicts]
             table[passed[usable]] = results[usable, : table.shape[1]]

@@ -33,8 +33,7 @@ class PoseStep(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = shape = architecture
-        self.so3, self.frame = SO3(), ErrorFrame()
-        self.history = HistoryEncoder(self.frame)
+        self.so3, self.history = SO3(), HistoryEncoder(ErrorFrame())
         self.image = shape.image and ImageEncoder(shape.image)
         groups = {"features": shape.features, "image": IMAGE_FEATURES if shape.image else 0}
         if shape.takes_pose:
@@ -60,6 +59,11 @@ class PoseStep(nn.Module):
         step = cls(model.manifest.architecture)
         step.load_state_dict({name: torch.tensor(value) for name, value in model.weights.items()})
         return step.eval()
+
+    @property
+    def frame(self) -> ErrorFrame:
+        """The history's. A module with two parents would force the slower kind of export."""
+        return self.history.frame
 
     def _mean(self, width: int, basis_size: int) -> Mean:
         if self.architecture.takes_pose:

@@ -123,4 +123,4 @@ class HistoryEncoder(nn.Module):
 
 
 def _median(values: Tensor) -> Tensor:
-    return values.topk(values.shape[-1] // 2 + 1, -1).values[..., -1]
+    return values.topk(values.shape[-1] // 2 + 1, -1, sorted=False).values.amin(-1)
