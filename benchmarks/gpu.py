@@ -11,6 +11,7 @@ COMMANDS = [
     "-m pytest -m gpu test/engines",
     "benchmarks/network_call.py --device cuda",
     "benchmarks/step.py --device cuda",
+    "benchmarks/devices.py",
 ]
 
 if __name__ == "__main__":

@@ -1,11 +1,15 @@
 """Run a model's step: ONNX Runtime on the CPU, which needs no torch, or torch on a GPU."""
 
 import ctypes
+import math
 from typing import Literal, Protocol
 
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import DeviceError
 from evidential_pose.model_file import Model
+
+GPU_FROM = 40_000
+"""Numbers in an image. For any smaller input, the CPU is done before a GPU has started."""
 
 
 class Engine(Protocol):
@@ -47,8 +51,9 @@ def resolve_device(device: str) -> Literal["cpu", "cuda"]:
 
 
 def open_engine(model: Model, device: str) -> Engine:
-    """Return the engine for a device."""
-    if resolve_device(device) == "cpu":
+    """Return the engine for a device. `auto` takes a GPU only for a model that it speeds up."""
+    small = math.prod(model.manifest.architecture.image or ()) < GPU_FROM
+    if (device == "auto" and small) or resolve_device(device) == "cpu":
         from evidential_pose.engines.onnx_engine import OnnxEngine
 
         return OnnxEngine(model.graph)

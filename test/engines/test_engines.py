@@ -54,7 +54,7 @@ def test_the_cpu_path_never_imports_torch(pose_model_path, tmp_path):
     folder = write_folder(tmp_path / "run", *noisy_run(0, 10))
     script = (
         "import sys, evidential_pose as ep\n"
-        "ep.predict(ep.load_model(sys.argv[1]), sys.argv[2], device='cpu')\n"
+        "ep.predict(ep.load_model(sys.argv[1]), sys.argv[2])\n"
         "assert 'onnxruntime' in sys.modules and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, pose_model_path, folder], check=True)
@@ -74,8 +74,11 @@ def test_devices_are_resolved_or_refused():
 
 
 @pytest.mark.gpu
-def test_auto_takes_the_gpu(pose_model):
-    assert ep.Predictor(pose_model).engine.device == "cuda"
+def test_auto_takes_the_gpu_only_for_large_images(monkeypatch, image_model):
+    assert ep.Predictor(image_model).engine.device == "cpu"
+    assert ep.Predictor(image_model, device="cuda").engine.device == "cuda"
+    monkeypatch.setattr("evidential_pose.engines.GPU_FROM", 24 * 24)
+    assert ep.Predictor(image_model).engine.device == "cuda"
 
 
 @pytest.mark.gpu
