@@ -165,4 +165,6 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
         np.isfinite(values).all() for values in (*holdout, np.linalg.cholesky(holdout.covariances))
     ):
         raise ValueError("the holdout is not finite")
+    if holdout.stride < 1:
+        raise ValueError("the holdout has more rows than there were frames")
     return Model(Manifest.model_validate(manifest), archive["graph"].tobytes(), weights, holdout)

@@ -66,3 +66,10 @@ def test_a_failed_write_keeps_the_old_file(tmp_path):
         scratch.write_text("half")
         raise OSError(28, "No space left on device")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_an_impossible_holdout_is_refused(pose_model, tmp_path):
+    path = tmp_path / "odd.model"
+    dataclasses.replace(pose_model, holdout=pose_model.holdout._replace(stride=0.0)).save(path)
+    with pytest.raises(ModelError, match="damaged"):
+        ep.load_model(path)

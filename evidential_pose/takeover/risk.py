@@ -40,9 +40,8 @@ def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
     ordered = padded[np.arange(len(order))[:, None, None], order[..., None], order[:, None]]
     factors = np.linalg.cholesky(ordered).astype(np.float32).transpose(1, 0, 2).reshape(-1, 6)
     reach = np.abs(factors @ DIRECTIONS).reshape(6, len(order), DIRECTIONS.shape[1]).max(0)
-    beyond = _mass_beyond(predictive.dof, predictive.scale).take(
-        (STEPS / (1 + reach)).astype(np.int32)
-    )
+    steps = np.fmax(STEPS / (1 + reach), 0).astype(np.int32)  # An overflow's NaN is a sure miss.
+    beyond = _mass_beyond(predictive.dof, predictive.scale).take(steps)
     risk: Floats = beyond @ _SHARES
     return risk
 

@@ -59,7 +59,8 @@ class Promise:
         remedy = "needs a wider tolerance or more runs"
         if needed > len(self._risk):
             remedy = f"needs over {needed:,.0f} held-out frames, not {len(self._risk)}"
-        return f"the data supports a max_risk of {level:.2g} here; {max_risk:g} {remedy}"
+        supported = f"a max_risk of {level:.2g}" if level < 1 else "no max_risk"
+        return f"the data supports {supported} here; {max_risk:g} {remedy}"
 
     def _bounds(self, cuts: Floats) -> Floats:
         """Bound the miss rate under each of some ascending cuts.

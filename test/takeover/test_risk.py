@@ -69,3 +69,15 @@ def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
     bunched = holdout(stds, groups, np.where(rows < 121, 50, 1))
     assert Promise(scattered, GAUSSIAN, UNIT_BOX).limit(0.05) is not None
     assert Promise(bunched, GAUSSIAN, UNIT_BOX).limit(0.05) is None
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_covariance_beyond_float32_is_a_sure_miss():
+    assert box_risk(1e200 * (np.eye(6) + 0.1)[None], GAUSSIAN)[0] == pytest.approx(1)
+
+
+def test_where_every_frame_misses_no_level_is_offered():
+    poses = np.tile(np.eye(7)[6], (500, 1))
+    covariances = np.tile(1e6 * np.eye(6), (500, 1, 1))
+    holdout = Holdout(poses, np.full((500, 6), 1e3), covariances, np.arange(500) % 5)
+    assert "supports no max_risk" in Promise(holdout, GAUSSIAN, UNIT_BOX).shortfall(0.05)
