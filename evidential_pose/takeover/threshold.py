@@ -12,6 +12,8 @@ from evidential_pose.takeover.risk import box_risk
 Z = 1.0
 """Standard errors in the bound: one-sided 84% confidence."""
 CUTS = 50
+HEADROOM = 2.0
+"""The promise is on the mean, so one frame's risk may be up to this many times `max_risk`."""
 CORRELATED = 10
 """Neighbouring frames that count as one, at the least."""
 
@@ -40,17 +42,18 @@ class Promise:
         self._groups = np.unique(holdout.groups, return_inverse=True)[1][order]
         self._least_inflation = max(1.0, CORRELATED / holdout.stride)
         self._correlation = _within_recordings(self._missed - self._risk, self._groups)
-        self._quantiles = self._risk[np.linspace(0, len(risk) - 1, CUTS + 1).astype(np.int64)[1:]]
+        self._quantiles = self._risk[np.arange(1, CUTS) * len(risk) // CUTS]
 
     def limit(self, max_risk: float) -> float | None:
-        """Return the highest cut, up to `max_risk`, whose bound on the miss rate is within it."""
-        cuts = np.r_[self._quantiles[self._quantiles < max_risk], max_risk]
+        """Return the highest cut whose bound on the miss rate is within `max_risk`."""
+        # Above `max_risk`, a cut goes no further than the held-out frames do.
+        cuts = np.union1d(self._quantiles[self._quantiles <= HEADROOM * max_risk], [max_risk])
         passing = cuts[self._bounds(cuts) <= max_risk]
         return float(passing[-1]) if len(passing) else None
 
     def shortfall(self, max_risk: float) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles).min()
+        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles / HEADROOM).min()
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
         level, needed = (
             math.ceil(lowest / step) * step,

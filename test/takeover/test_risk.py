@@ -62,6 +62,11 @@ def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
     assert promise.limit(0.02) is not None
 
 
+def test_a_pessimistic_model_gets_a_higher_cut_but_at_most_twice_the_level():
+    cautious = holdout(np.linspace(0.3, 0.6, 4000), np.arange(4000) % 10, surprise=0.5)
+    assert 0.08 < Promise(cautious, GAUSSIAN, UNIT_BOX).limit(0.05) <= 0.1
+
+
 def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
     rows = np.arange(4000)
     stds, groups = np.full(4000, 0.1), rows // 400
