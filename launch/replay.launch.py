@@ -14,6 +14,7 @@ def generate_launch_description() -> LaunchDescription:
     options = ["--rate", LaunchConfiguration("rate"), "--delay", LaunchConfiguration("delay")]
     return LaunchDescription(
         [
+            DeclareLaunchArgument("model", description="The model file"),
             DeclareLaunchArgument("bag", description="The bag to play"),
             DeclareLaunchArgument("rate", default_value="1.0", description="Playback speed"),
             DeclareLaunchArgument(
@@ -21,7 +22,10 @@ def generate_launch_description() -> LaunchDescription:
             ),
             IncludeLaunchDescription(
                 PathJoinSubstitution([ThisLaunchFileDir(), "evidential_pose.launch.py"]),
-                launch_arguments={"use_sim_time": "true"}.items(),
+                launch_arguments=[
+                    ("model", LaunchConfiguration("model")),
+                    ("use_sim_time", "true"),
+                ],
             ),
             ExecuteProcess(
                 cmd=["ros2", "bag", "play", LaunchConfiguration("bag"), *options, "--clock", "100"],

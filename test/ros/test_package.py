@@ -8,6 +8,8 @@ import pytest
 import yaml
 from support import ROOT, noisy_run
 
+from evidential_pose.simulation import TOPICS, simulate
+
 pytestmark = pytest.mark.ros
 SOURCES = [
     "evidential_pose",
@@ -101,3 +103,23 @@ def test_ros2_launch_starts_a_node_for_each_object(live, prefix, pose_model_path
             assert probe.reasons[0].endswith(f"{probe.namespace}/input/pose")
         finally:
             os.killpg(probe.process.pid, signal.SIGINT)
+
+
+@pytest.mark.launch
+def test_ros2_launch_replays_a_bag_and_then_stops(live, prefix, pose_model_path, tmp_path):
+    """Our own `replay` stands in for `ros2 bag play`, which a machine may lack."""
+    simulate(0, 5).save(tmp_path / "run.mcap")
+    player = tmp_path / "ros2"
+    player.write_text(f'#!/bin/sh\nexec {sys.executable} -m evidential_pose replay "$3" --clock\n')
+    player.chmod(0o755)
+
+    def command(namespace):
+        arguments = [f"model:={pose_model_path}", f"bag:={tmp_path}/run.mcap"]
+        arguments += [f"namespace:={namespace}", f"pose_topic:={TOPICS['pose']}"]
+        launch = [shutil.which("ros2"), "launch", "evidential_pose", "replay.launch.py", *arguments]
+        return sourced(prefix, "env", f"PATH={tmp_path}:{os.environ['PATH']}", *launch)
+
+    with live.probe_for(command) as probe:
+        probe.wait(lambda: probe.process.poll() is not None, 60)
+        assert probe.process.returncode == 0
+        assert probe.got["pose"]
