@@ -9,6 +9,9 @@ import onnxruntime
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import ModelError
 
+FLOAT32_ONLY = ["MatmulTransposeFusion", "MatMulScaleFusion"]
+"""ONNX Runtime 1.23, the last for Python 3.10, fuses float64 products and then cannot run them."""
+
 
 class OnnxEngine:
     """Runs an exported graph on one thread: the work is too small to share."""
@@ -61,7 +64,9 @@ def _session(graph: bytes, batch: int | None) -> onnxruntime.InferenceSession:
         options.add_free_dimension_override_by_name("batch", batch)
         options.enable_mem_reuse = False  # Its bookkeeping costs more than such small buffers.
     try:
-        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=FLOAT32_ONLY
+        )
     except Exception as error:  # ONNX Runtime's errors share no narrower base class.
         raise ModelError(
             f"ONNX Runtime {onnxruntime.__version__} cannot load the model's graph "

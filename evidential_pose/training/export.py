@@ -13,12 +13,14 @@ def export_graph(module: nn.Module, example: Tensor) -> bytes:
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # The exporter warns of its own use of torch.
+        shapes = ({0: torch.export.Dim("batch", max=2**31)},)  # Torch 2.6 needs a bound.
+        traced = torch.export.export(module.eval(), (example,), dynamic_shapes=shapes, strict=False)
+        if torch.__version__ < "2.7":  # There, exporting a whole matmul fixes the batch size.
+            traced = traced.run_decompositions()
         program = torch.onnx.export(
-            module.eval(),
-            (example,),
+            traced,
             input_names=["rows"],
             output_names=["results"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
             opset_version=18,
             dynamo=True,
             optimize=True,
@@ -26,6 +28,11 @@ def export_graph(module: nn.Module, example: Tensor) -> bytes:
         )
     assert program is not None
     proto = program.model_proto
+    symbol = proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param
+    for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.dim_param == symbol:
+                dim.dim_param = "batch"
     # Stack traces would put the paths of the training machine into the model file.
     for part in (proto.graph, *proto.graph.node, *proto.graph.value_info):
         del part.metadata_props[:]
