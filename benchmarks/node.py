@@ -113,15 +113,17 @@ def main() -> None:
             )
 
         ours = peers["ours"]
-        before, start = ours.replies, time.perf_counter()
+        before, start, late = ours.replies, time.perf_counter(), 0.0
         for k in range(1000 * args.seconds):
             while (left := start + k / 1000 - time.perf_counter()) > 0:
                 ours.executor.spin_once(left)
+            late = max(late, -left)
             ours.send()
         elapsed = time.perf_counter() - start
         ours.drain()
         print(
-            f"{ours.replies - before} of {1000 * args.seconds} answered in {elapsed:.1f} s",
+            f"{ours.replies - before} of {1000 * args.seconds} answered in {elapsed:.1f} s; "
+            f"the sender was up to {1e3 * late:.0f} ms late",
             flush=True,
         )
 

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+ROUNDS = 20
+
 
 def race(calls: Mapping[str, Callable[[], object]], seconds: float = 1.0) -> dict[str, float]:
     """Return each call's median microseconds. Rounds alternate, so that drift hits all alike."""
@@ -13,9 +15,9 @@ def race(calls: Mapping[str, Callable[[], object]], seconds: float = 1.0) -> dic
     for call in calls.values():
         for _ in range(3):
             call()
-    for _ in range(5):
+    for _ in range(ROUNDS):
         for name, call in calls.items():
-            deadline = time.perf_counter() + seconds / 5
+            deadline = time.perf_counter() + seconds / ROUNDS
             while (start := time.perf_counter()) < deadline:
                 call()
                 samples[name].append(time.perf_counter() - start)

@@ -9,8 +9,9 @@ import onnxruntime
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import ModelError
 
-FLOAT32_ONLY = ["MatmulTransposeFusion", "MatMulScaleFusion"]
-"""ONNX Runtime 1.23, the last for Python 3.10, fuses float64 products and then cannot run them."""
+_VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+FAULTY_PASSES = ["MatmulTransposeFusion", "MatMulScaleFusion"] if _VERSION < (1, 30) else []
+"""Older releases, such as Python 3.10's, fuse float64 products and then cannot run them."""
 
 
 class OnnxEngine:
@@ -65,7 +66,7 @@ def _session(graph: bytes, batch: int | None) -> onnxruntime.InferenceSession:
         options.enable_mem_reuse = False  # Its bookkeeping costs more than such small buffers.
     try:
         return onnxruntime.InferenceSession(
-            graph, options, ["CPUExecutionProvider"], disabled_optimizers=FLOAT32_ONLY
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=FAULTY_PASSES
         )
     except Exception as error:  # ONNX Runtime's errors share no narrower base class.
         raise ModelError(

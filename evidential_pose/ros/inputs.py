@@ -19,7 +19,7 @@ from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, Transf
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import STATIC, message_class
 
-DEPTHS = {"pose": 64, "features": 64, "image": 4}
+DEPTHS = {"pose": 200, "features": 200, "image": 4}
 SELECTORS = {
     "pose": ("pose_target", "PARENT:CHILD on /tf, or a detection's class or id; else the model's."),
     "features": ("feature_fields", "Field paths, joined by commas; else the model's."),
