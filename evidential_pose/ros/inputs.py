@@ -20,6 +20,8 @@ from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import STATIC, message_class
 
 DEPTHS = {"pose": 200, "features": 200, "image": 4}
+CATCH_UP = 0.01
+"""Seconds for which a backlog is worked off before the executor, and the heartbeat, get a turn."""
 SELECTORS = {
     "pose": ("pose_target", "PARENT:CHILD on /tf, or a detection's class or id; else the model's."),
     "features": ("feature_fields", "Field paths, joined by commas; else the model's."),
@@ -38,6 +40,7 @@ class Inputs:
     ) -> None:
         self._node, self._deliver, self._missed = node, deliver, missed
         self._numbers: dict[str, int] = {}
+        self._decoders: dict[str, Decoder] = {}
         self._types = dict(trained.types)
         self._selectors = {"image": ""}
         for role, (name, meaning) in SELECTORS.items():
@@ -102,11 +105,31 @@ class Inputs:
             )
             topic = "/tf" if self._node.resolve_topic_name(topic).endswith(topic) else topic
         qos = QoSProfile(depth=DEPTHS[role], reliability=ReliabilityPolicy.BEST_EFFORT)
+        self._decoders[role] = decoder
         return self._node.create_subscription(
-            message_class(kind), topic, partial(self._receive, role, decoder), qos
+            message_class(kind), topic, partial(self._wake, role), qos
         )
 
-    def _receive(self, role: str, decoder: Decoder, message: Any, info: dict[str, Any]) -> None:
+    def _wake(self, role: str, message: Any, info: dict[str, Any]) -> None:
+        self._receive(role, message, info)
+        # A round through the executor costs half as much again as the frame's own work.
+        deadline = time.monotonic() + CATCH_UP
+        while self._take_waiting() and time.monotonic() < deadline:
+            pass
+
+    def _take_waiting(self) -> bool:
+        """Take one message from each queue that has any, and say whether one had."""
+        found = False
+        for role, subscription in self._subscriptions.items():
+            with subscription.handle:
+                taken = subscription.handle.take_message(subscription.msg_type, False)
+            if taken:
+                found = True
+                self._receive(role, *taken)
+        return found
+
+    def _receive(self, role: str, message: Any, info: dict[str, Any]) -> None:
+        decoder = self._decoders[role]
         # Sequence numbers belong to one publisher, and /tf has many.
         if (number := info["publication_sequence_number"]) and decoder is not self._follower:
             if (skipped := number - self._numbers.get(role, number) - 1) > 0:
