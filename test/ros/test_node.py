@@ -224,12 +224,16 @@ def test_a_bag_replays_with_a_clock_into_fields_of_a_stamped_message(
     with live.live_node(
         tracker_model_path, *remaps, feature_fields=fields, use_sim_time=True
     ) as probe:
-        probe.node.create_subscription(Clock, "/clock", clock.append, 1000)
-        subprocess.run(
-            [sys.executable, "-m", "evidential_pose", "replay", bag, "--clock"],
-            check=True,
-            timeout=60,
-        )
+        listener = probe.node.create_subscription(Clock, "/clock", clock.append, 1000)
+        # The replay starts once the node listens, so hold the node until the probe does too.
+        probe.process.send_signal(signal.SIGSTOP)
+        command = [sys.executable, "-m", "evidential_pose", "replay", bag, "--clock", "--wait=60"]
+        with subprocess.Popen(command) as replay:
+            try:
+                probe.wait(listener.get_publisher_count)
+            finally:
+                probe.process.send_signal(signal.SIGCONT)
+            assert replay.wait(90) == 0
         assert_published(probe, expected)
         probe.wait(lambda: len(clock) > 90)
         assert clock[0].clock.sec == sim.stamps_ns[0] // 10**9
