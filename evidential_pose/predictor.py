@@ -43,6 +43,7 @@ class Predictor:
         self.flag, self.risk = Flag(self.settings), 1.0
         self._stream = InputStream(self.model.manifest.inputs)
         self._stamp_ns: int | None = None
+        # One more than recovery needs, because a jump is judged by the estimate before it too.
         self._recent: deque[Floats] = deque(maxlen=self.settings.recovery_frames + 1)
         self._assessor.reset()
 

@@ -62,7 +62,7 @@ class PoseStep(nn.Module):
 
     @property
     def frame(self) -> ErrorFrame:
-        """The history's. A module with two parents would force the slower kind of export."""
+        """The history's. A module with two parents would make the export fail."""
         return self.history.frame
 
     def _mean(self, width: int, basis_size: int) -> Mean:

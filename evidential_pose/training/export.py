@@ -28,6 +28,7 @@ def export_graph(module: nn.Module, example: Tensor) -> bytes:
         )
     assert program is not None
     proto = program.model_proto
+    # The engine fixes the batch size by this name, which tracing replaces with one of its own.
     symbol = proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param
     for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
         for dim in value.type.tensor_type.shape.dim:

@@ -54,7 +54,8 @@ def test_the_cpu_path_never_imports_torch(pose_model_path, tmp_path):
     folder = write_folder(tmp_path / "run", *noisy_run(0, 10))
     script = (
         "import sys, evidential_pose as ep\n"
-        "ep.predict(ep.load_model(sys.argv[1]), sys.argv[2])\n"
+        "for device in ('cpu', 'auto'):\n"
+        "    ep.predict(ep.load_model(sys.argv[1]), sys.argv[2], device=device)\n"
         "assert 'onnxruntime' in sys.modules and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, pose_model_path, folder], check=True)
