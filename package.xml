@@ -24,6 +24,7 @@
 
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-matplotlib</exec_depend>
+  <exec_depend>python3-numba</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-onnxruntime-pip</exec_depend>
   <exec_depend>python3-pil</exec_depend>
@@ -32,12 +33,12 @@
   <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-torch</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
-  <exec_depend>python3-transforms3d</exec_depend>
   <exec_depend>python3-typer</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 
   <test_depend>python3-hypothesis</test_depend>
   <test_depend>python3-pytest</test_depend>
+  <test_depend>python3-transforms3d</test_depend>
 
   <export>
     <build_type>ament_python</build_type>

@@ -23,6 +23,7 @@ setup(
     install_requires=[
         "Jinja2>=3.0",
         "matplotlib>=3.6",
+        "numba>=0.60",
         "numpy>=1.26",
         "onnx>=1.17",
         "onnxruntime>=1.20",
@@ -34,13 +35,12 @@ setup(
         "scipy>=1.11",
         "torch>=2.6",
         "tqdm>=4.60",
-        "transforms3d>=0.4.2",
         "typer>=0.12",
     ],
     extras_require={
         # Only where no ROS 2 is installed: these wheels would shadow a robot's own.
         "ros": ["ros-jazzy-rclpy[fastrtps]", "ros-jazzy-common-interfaces"],
-        "test": ["hypothesis", "pytest", "pytest-xdist"],
+        "test": ["hypothesis", "pytest", "pytest-xdist", "transforms3d>=0.4.2"],
         "dev": [
             "colcon-core",
             "colcon-python-setup-py",

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.manifolds import Manifold
-from evidential_pose.nn.backbone import dropout_mlp
-from evidential_pose.training.optimise import Schedule, optimise
+from evidential_pose.learning.backbone import dropout_mlp
+from evidential_pose.learning.crossfit.optimise import Schedule, optimise
+from evidential_pose.learning.manifolds import Manifold
 
 MEMBERS = 5
 

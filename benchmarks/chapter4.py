@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from scipy.stats import chi2, mannwhitneyu
 
 import evidential_pose as ep
-from evidential_pose import manifolds
+from evidential_pose.learning import manifolds
 
 SEEDS, SAMPLES = 3, 2000
 

@@ -9,7 +9,7 @@ import torch
 from scipy.stats import norm
 from transforms3d.euler import euler2quat
 
-from evidential_pose.thesis.quaternions import perturb
+from evidential_pose.learning.thesis.quaternions import perturb
 
 Curve = Callable[[np.ndarray], np.ndarray]
 WIDE = {"seen": [(-4, 4)], "unseen": [(-7, -4), (4, 7)]}

@@ -17,11 +17,12 @@ from rosbags.highlevel import AnyReader
 from rosbags.rosbag2 import StoragePlugin, Writer
 
 import evidential_pose as ep
-from evidential_pose import api, poses
-from evidential_pose.inputs.description import FLOAT64_ARRAY, POSE_STAMPED
+from evidential_pose import api
+from evidential_pose.geometry import poses
+from evidential_pose.model.inputs import FLOAT64_ARRAY, POSE_STAMPED
 from evidential_pose.recordings.bag_writer import write_mcap
-from evidential_pose.recordings.playback import play_tracks
-from evidential_pose.recordings.track import Track
+from evidential_pose.recordings.playback import play_series
+from evidential_pose.recordings.series import Series
 from evidential_pose.simulation import TOPICS, simulate
 
 PROBE = """import resource, subprocess, sys
@@ -43,12 +44,12 @@ def record(path: Path, frames: int, features: int = 0) -> None:
             "features": run.features[rows, :1] + rng.standard_normal((frames, features))
         } | streams
     tracks = {
-        TOPICS[role]: Track(
+        TOPICS[role]: Series(
             role, FLOAT64_ARRAY if role == "features" else POSE_STAMPED, stamps, stamps, values
         )
         for role, values in streams.items()
     }
-    write_mcap(path, *play_tracks(tracks, "camera"))
+    write_mcap(path, *play_series(tracks, "camera"))
 
 
 def timed(*words: object) -> str:

@@ -7,13 +7,13 @@ import math
 from functools import partial
 
 import torch
+from evidential_pose.learning.step import PoseStep
 from timing import print_race, race
 
-from evidential_pose.engines.onnx_engine import OnnxEngine
-from evidential_pose.engines.torch_engine import TorchEngine
-from evidential_pose.model_file import Architecture
-from evidential_pose.step import PoseStep
-from evidential_pose.training.export import export_graph
+from evidential_pose.learning.export import export_graph
+from evidential_pose.model.file import Architecture
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 INPUTS = {"2,048 features": (2048, None)} | {
     f"{side}x{side * 3 // 4} colour image": (0, (3, side * 3 // 4, side))

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from evidential_pose import EvidentialPoseError
-from evidential_pose.engines import resolve_device
+from evidential_pose.runtime.engines import resolve_device
 
 COMMANDS = [
     "-m pytest -m gpu test/engines",

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import evidential_pose as ep
-from evidential_pose import poses
+from evidential_pose.geometry import poses
 
 sys.path.append(str(Path(__file__).parents[1] / "test"))
 from support import coverage, image_run, write_folder, write_images

@@ -14,18 +14,18 @@ import numpy as np
 import torch
 from distprop import SDP
 from edl_pytorch import NormalInvGamma
+from evidential_pose.learning.calibrated import Calibration
 from timing import print_race, processor, race
 from torch import Tensor, nn
 from torchadf import nn as adf
 
-from evidential_pose.engines.onnx_engine import OnnxEngine
-from evidential_pose.engines.torch_engine import TorchEngine
-from evidential_pose.manifolds import Euclidean
-from evidential_pose.nn.backbone import Backbone, dropout_mlp
-from evidential_pose.nn.calibrated import Calibration
-from evidential_pose.nn.means import Regression
-from evidential_pose.nn.network import EvidentialNetwork
-from evidential_pose.training.export import export_graph
+from evidential_pose.learning.backbone import Backbone, dropout_mlp
+from evidential_pose.learning.export import export_graph
+from evidential_pose.learning.head.means import Regression
+from evidential_pose.learning.head.network import EvidentialNetwork
+from evidential_pose.learning.manifolds import Euclidean
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
 SAMPLES, MEMBERS = 50, 5

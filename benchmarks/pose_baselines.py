@@ -5,19 +5,20 @@ import copy
 import numpy as np
 import torch
 from baselines import MEMBERS, GaussianNetwork, pooled
+from evidential_pose.learning.calibrated import Calibration
+from evidential_pose.learning.step import PoseStep
 
-from evidential_pose import ThesisSettings, TrainingSettings, poses
-from evidential_pose.manifolds import SE3, Euclidean
-from evidential_pose.model_file import GAUSSIAN
-from evidential_pose.nn.backbone import Backbone
-from evidential_pose.nn.calibrated import Calibration
-from evidential_pose.nn.network import Terms
-from evidential_pose.step import PoseStep
-from evidential_pose.thesis.network import ThesisNetwork
-from evidential_pose.training.calibrate import calibrate
-from evidential_pose.training.dataset import Dataset
-from evidential_pose.training.folds import FOLDS, assign_folds, split_into_blocks
-from evidential_pose.training.optimise import Schedule, optimise
+from evidential_pose import ThesisSettings, TrainingSettings
+from evidential_pose.geometry import poses
+from evidential_pose.learning.backbone import Backbone
+from evidential_pose.learning.calibrate import calibrate
+from evidential_pose.learning.crossfit.folds import FOLDS, assign_folds, split_into_blocks
+from evidential_pose.learning.crossfit.optimise import Schedule, optimise
+from evidential_pose.learning.dataset import Dataset
+from evidential_pose.learning.head.network import Terms
+from evidential_pose.learning.manifolds import SE3, Euclidean
+from evidential_pose.learning.thesis.network import ThesisNetwork
+from evidential_pose.model.file import GAUSSIAN
 
 METHODS = ("thesis loss", "MC dropout", "ensemble of 5")
 STEPS, SAMPLES = 600, 20

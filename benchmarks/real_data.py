@@ -15,21 +15,22 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+from evidential_pose.learning.step import PoseStep
+from evidential_pose.learning.training import calibrate, correction, pipeline
 from pose_baselines import METHODS, run_baseline
 from scipy.stats import mannwhitneyu
 
 import evidential_pose as ep
-from evidential_pose import poses, predictor
-from evidential_pose.engines.torch_engine import TorchEngine
 from evidential_pose.evaluation.metrics import GATE, trade_off
 from evidential_pose.evaluation.scored import ellipsoids
-from evidential_pose.model_file import GAUSSIAN
+from evidential_pose.geometry import poses
+from evidential_pose.learning.dataset import build_dataset
+from evidential_pose.model.file import GAUSSIAN
 from evidential_pose.recordings import read_recording
-from evidential_pose.step import PoseStep
+from evidential_pose.runtime import predictor
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
 from evidential_pose.takeover.box import Box, in_body
 from evidential_pose.takeover.risk import box_risk
-from evidential_pose.training import calibrate, correction, pipeline
-from evidential_pose.training.dataset import build_dataset
 
 COLUMNS = (
     "Coverage",

@@ -19,11 +19,11 @@ from timing import print_race, processor, race
 from torch import Tensor, nn
 
 import evidential_pose as ep
-from evidential_pose.engines.onnx_engine import OnnxEngine
-from evidential_pose.engines.torch_engine import TorchEngine
-from evidential_pose.nn.backbone import Backbone
+from evidential_pose.learning.backbone import Backbone
+from evidential_pose.learning.export import export_graph
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
 from evidential_pose.simulation import scatter, simulate
-from evidential_pose.training.export import export_graph
 
 IMAGE = (3, 128, 128)
 

@@ -18,8 +18,8 @@ from timing import print_race, race
 from torch import Tensor, nn
 
 import evidential_pose as ep
+from evidential_pose.learning.crossfit.optimise import Schedule, optimise
 from evidential_pose.propagation import Propagation, sample_moments
-from evidential_pose.training.optimise import Schedule, optimise
 
 RATES = (0.0005, 0.005, 0.05)
 SAMPLES = 1000

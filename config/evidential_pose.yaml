@@ -26,4 +26,5 @@
     # These are read once, at start.
     # planar_output: true            # also publish ~/pose_planar
     # pose_target: "camera:tag_3"    # a pair on /tf, or a detection's class or id
+    # camera_target: "base:camera"   # the fixed frame and the camera, on /tf
     # feature_fields: "score,area"   # fields of the message on input/features

@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evidential_pose.api import evaluate, evaluate_topic, predict, train
     from evidential_pose.errors import EvidentialPoseError
-    from evidential_pose.estimates import Estimate, Estimates
-    from evidential_pose.estimates_file import save_estimates
-    from evidential_pose.frames import Frame, Frames
-    from evidential_pose.inputs.description import Sources
-    from evidential_pose.model_file import Model, load_model
-    from evidential_pose.predictor import Predictor
+    from evidential_pose.learning.regressor import fit, fit_many
+    from evidential_pose.model.file import Model, load_model
+    from evidential_pose.model.inputs import Sources
+    from evidential_pose.recordings.estimates_file import save_estimates
     from evidential_pose.recordings.inspection import inspect
-    from evidential_pose.regressor import fit, fit_many
+    from evidential_pose.runtime.estimates import Estimate, Estimates
+    from evidential_pose.runtime.frames import Frame, Frames
+    from evidential_pose.runtime.predictor import Predictor
+    from evidential_pose.runtime.reasons import action_for
     from evidential_pose.settings import (
         LineupSettings,
         TakeoverSettings,
@@ -22,22 +23,21 @@ if TYPE_CHECKING:
         TrainingSettings,
     )
     from evidential_pose.takeover.grasps import rank_grasps
-    from evidential_pose.takeover.reasons import action_for
 
 # Names load on first use, so that the node and `--help` import only what they need.
 _MODULES = {
     "api": ("evaluate", "evaluate_topic", "predict", "train"),
     "errors": ("EvidentialPoseError",),
-    "estimates": ("Estimate", "Estimates"),
-    "estimates_file": ("save_estimates",),
-    "frames": ("Frame", "Frames"),
-    "inputs.description": ("Sources",),
-    "model_file": ("Model", "load_model"),
-    "predictor": ("Predictor",),
+    "runtime.estimates": ("Estimate", "Estimates"),
+    "recordings.estimates_file": ("save_estimates",),
+    "runtime.frames": ("Frame", "Frames"),
+    "model.inputs": ("Sources",),
+    "model.file": ("Model", "load_model"),
+    "runtime.predictor": ("Predictor",),
     "recordings.inspection": ("inspect",),
     "takeover.grasps": ("rank_grasps",),
-    "takeover.reasons": ("action_for",),
-    "regressor": ("fit", "fit_many"),
+    "runtime.reasons": ("action_for",),
+    "learning.regressor": ("fit", "fit_many"),
     "settings": (
         "LineupSettings",
         "TakeoverSettings",

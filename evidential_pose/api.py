@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from evidential_pose.engines import resolve_device
 from evidential_pose.errors import RecordingError
-from evidential_pose.estimates import Estimates
 from evidential_pose.files import PathLike
-from evidential_pose.frames import Frames
-from evidential_pose.inputs.description import Sources
-from evidential_pose.model_file import Model
-from evidential_pose.predictor import Predictor
+from evidential_pose.model.file import Model
+from evidential_pose.model.inputs import Sources
 from evidential_pose.recordings import Recording, read_recording
+from evidential_pose.runtime.engines import resolve_device
+from evidential_pose.runtime.estimates import Estimates, Stream
+from evidential_pose.runtime.frames import Frames
+from evidential_pose.runtime.predictor import Predictor
 from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def train(
     """Train and calibrate a model on recordings that have a reference pose."""
     from tqdm import tqdm
 
-    from evidential_pose.training.dataset import build_dataset
+    from evidential_pose.learning.dataset import build_dataset
 
     settings, device = settings or TrainingSettings(), resolve_device(device)
     runs = [
@@ -56,7 +56,7 @@ def train(
         for path in _paths(recordings)
     ]
     dataset = build_dataset(runs, settings)
-    from evidential_pose.training.pipeline import train_model
+    from evidential_pose.learning.pipeline import train_model
 
     shape = "training {percentage:3.0f}%|{bar}| {elapsed}"
     with tqdm(total=1.001, bar_format=shape, disable=not progress, mininterval=0.5) as bar:
@@ -77,9 +77,10 @@ def predict(
     *,
     sources: Sources | None = None,
     device: str = "auto",
+    stream: Stream = "pose",
 ) -> Estimates:
     """Return what the node would have published for a recording. No reference is needed."""
-    return Predictor(model, settings, device).run(frames_for(model, recording, sources))
+    return Predictor(model, settings, device).run(frames_for(model, recording, sources), stream)
 
 
 def lineup_for(model: Model) -> LineupSettings:

@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused at once. All are well above real use."""
+"""Bounds beyond which input is refused. All are well outside real use."""
 
 MAX_FEATURES = 4096
 MAX_IMAGE_SIDE = 512
@@ -7,3 +7,13 @@ MAX_IMAGE_PIXELS = 50_000_000
 """Before shrinking."""
 MAX_MODEL_BYTES = 256 * 2**20
 """Unpacked."""
+MAX_POSITION = 1e8
+"""Metres: above any Earth-fixed coordinate."""
+MAX_FEATURE = 1e19
+"""The square of anything larger overflows float32."""
+QUATERNION_SLACK = 0.05
+"""How far from 1 a quaternion's length may be: room for two decimals."""
+NEAR_ORIGIN = 0.1
+"""Metres. From further away, a position of exactly 0 is how an estimator says `lost`."""
+LOOP_NS = 1_000_000_000
+"""A stamp further back than this is a new start, not a late message."""

@@ -3,23 +3,26 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
-from transforms3d.euler import euler2quat
+from numpy.typing import ArrayLike, NDArray
 
-from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
 from evidential_pose.files import PathLike
-from evidential_pose.inputs.description import FLOAT64_ARRAY, POSE_STAMPED
+from evidential_pose.geometry import poses
+from evidential_pose.model.inputs import FLOAT64_ARRAY, POSE_STAMPED
 from evidential_pose.recordings.bag_writer import write_mcap
-from evidential_pose.recordings.playback import play_tracks
-from evidential_pose.recordings.track import Track
+from evidential_pose.recordings.playback import play_series
+from evidential_pose.recordings.series import Series
 
 RATE = 30
 FOCAL_LENGTH = 600.0
 CORNERS = np.array(np.meshgrid([-0.05, 0.05], [-0.08, 0.08], [-0.03, 0.03])).reshape(3, -1).T
 FEATURE_NAMES = ("reprojection_px", "visible_corners", "brightness")
-TOPICS = {"features": "/tracker/quality", "pose": "/tracker/pose", "reference": "/reference"}
+TOPICS = {
+    "camera": "/arm/camera_pose",
+    "features": "/tracker/quality",
+    "pose": "/tracker/pose",
+    "reference": "/reference",
+}
 START_NS = 1_700_000_000 * NS_PER_SECOND
 
 
@@ -32,19 +35,24 @@ class Run(NamedTuple):
     features: Floats
     occluded: Bools
     unfamiliar: Bools
+    cameras: Floats | None = None
+    """In the arm's base."""
 
     def save(self, path: PathLike) -> None:
         """Write the run as an MCAP bag."""
         streams = {
+            "camera": (POSE_STAMPED, self.cameras),
             "features": (FLOAT64_ARRAY, self.features),
             "pose": (POSE_STAMPED, self.estimates),
             "reference": (POSE_STAMPED, self.truth),
         }
-        tracks = {
-            TOPICS[role]: Track(role, kind, self.stamps_ns, self.stamps_ns, values)
+        series = {
+            TOPICS[role]: Series(role, kind, self.stamps_ns, self.stamps_ns, values)
             for role, (kind, values) in streams.items()
+            if values is not None
         }
-        write_mcap(path, *play_tracks(tracks, "camera"))
+        frame_ids = dict.fromkeys(series, "camera") | {TOPICS["camera"]: "base_link"}
+        write_mcap(path, *play_series(series, frame_ids))
 
 
 def simulate(seed: int, seconds: float = 30, *, unfamiliar: bool = False) -> Run:
@@ -57,9 +65,42 @@ def simulate(seed: int, seconds: float = 30, *, unfamiliar: bool = False) -> Run
     t = np.arange(round(seconds * RATE)) / RATE
     waves = np.sin(t[:, None] * rng.uniform(0.15, 0.5, 7) + rng.uniform(0, 2 * np.pi, 7))
     angles = waves[:, 3:6] * [0.4, 0.5, 0.8] + [0.3, 0, 0]
-    quaternions = np.roll([euler2quat(*row) for row in angles], -1, axis=1)
-    truth = np.c_[waves[:, :3] * [0.15, 0.1, 0.2] + [0, 0, 0.8], quaternions]
+    truth = _placed(waves[:, :3] * [0.15, 0.1, 0.2] + [0, 0, 0.8], angles)
+    return _seen(truth, waves[:, 6], rng, unfamiliar)
 
+
+def simulate_wrist(
+    seed: int, seconds: float = 30, *, moved: bool = False, unfamiliar: bool = False
+) -> Run:
+    """Return such a run from a wrist camera, which circles a box that lies on a table.
+
+    With `moved`, someone pushes the box 10 cm along the table and turns it, a third of the way in.
+    """
+    rng = np.random.default_rng(seed)
+    t = np.arange(round(seconds * RATE)) / RATE
+    waves = np.sin(t[:, None] * rng.uniform(0.15, 0.5, 7) + rng.uniform(0, 2 * np.pi, 7))
+    table = np.array([0.5, 0, 0])
+    looking_down = _placed(table, waves[:, 3:6] * [0.4, 0.5, 0.6] + [np.pi + 0.3, 0, 0])
+    cameras = poses.compose(looking_down, _placed(waves[:, :3] * [0.1, 0.1, 0.2] - [0, 0, 0.8], 0))
+    push = (moved & (t > seconds / 3))[:, None]
+    lying = table + rng.uniform(-0.04, 0.04, 3) * [1, 1, 0] + push * [0.08, -0.06, 0]
+    part = _placed(lying, [np.pi, 0, rng.uniform(-0.3, 0.3)] + push * [0, 0, 0.3])
+    truth = poses.compose(poses.inverse(cameras), part)
+    return _seen(truth, waves[:, 6], rng, unfamiliar)._replace(cameras=cameras)
+
+
+def _placed(positions: ArrayLike, angles: ArrayLike) -> Floats:
+    """Return poses that are turned about the fixed x, y and z in turn."""
+    result, turns = poses.IDENTITY, np.zeros(3) + np.asarray(angles)
+    for axis in np.eye(6)[3:]:
+        result = poses.moved(result, np.concatenate([turns, turns], -1) * axis)
+    return poses.moved(result, np.asarray(positions) @ np.eye(3, 6))
+
+
+def _seen(truth: Floats, light: Floats, rng: np.random.Generator, unfamiliar: bool) -> Run:
+    """Return what the tracker makes of the box's poses in the camera."""
+    t = np.arange(len(truth)) / RATE
+    seconds = len(truth) / RATE
     phase = (t - rng.uniform(4, 5)) % 10
     cover = np.where(phase < 2.5, np.sin(np.pi * phase / 2.5), 0) * rng.uniform(0.9, 1.1)
     dim = unfamiliar & (t > 0.68 * seconds) & (t < 0.78 * seconds)
@@ -71,7 +112,7 @@ def simulate(seed: int, seconds: float = 30, *, unfamiliar: bool = False) -> Run
 
     estimates, residual = _solve_pnp(np.r_[truth[:1], truth[:-1]], pixels, visible)
     estimates[visible.sum(1) < 4] = 0
-    brightness = np.where(dim, 0.15, 0.7) + 0.05 * waves[:, 6] + 0.01 * rng.standard_normal(len(t))
+    brightness = np.where(dim, 0.15, 0.7) + 0.05 * light + 0.01 * rng.standard_normal(len(t))
     stamps_ns = START_NS + np.rint(t * NS_PER_SECOND).astype(np.int64)
     features = np.c_[residual, visible.sum(1), brightness]
     return Run(stamps_ns, truth, estimates, features, cover > 0, dim)
@@ -79,7 +120,7 @@ def simulate(seed: int, seconds: float = 30, *, unfamiliar: bool = False) -> Run
 
 def _project(pose: Floats) -> tuple[Floats, Floats]:
     """Return the corners' (n, 8, 2) pixels and their (n, 8, 2, 6) Jacobian."""
-    arms = CORNERS @ Rotation.from_quat(pose[:, 3:]).as_matrix().swapaxes(1, 2)
+    arms = CORNERS @ poses.matrices(pose).swapaxes(1, 2)
     points = arms + pose[:, None, :3]
     depth = np.maximum(points[..., 2:], 0.05)
     rays = points[..., :2] / depth
@@ -123,4 +164,4 @@ def scatter(seed: int, count: int) -> Floats:
     """Return independent poses of the box in front of the camera."""
     rng = np.random.default_rng(seed)
     positions = rng.uniform([-0.1, -0.1, 0.6], [0.1, 0.1, 0.9], (count, 3))
-    return poses.join(positions, Rotation.from_rotvec(rng.uniform(-0.5, 0.5, (count, 3))))
+    return poses.moved(poses.IDENTITY, np.c_[positions, rng.uniform(-0.5, 0.5, (count, 3))])

@@ -16,6 +16,7 @@ ARGUMENTS = {
     "pose_topic": ("input/pose", "The estimator's pose"),
     "features_topic": ("input/features", "The estimator's features"),
     "image_topic": ("input/image", "The camera's images"),
+    "camera_topic": ("input/camera", "The camera's pose in a fixed frame, if it is not on /tf"),
     "device": ("auto", "auto, cpu or cuda"),
     "config": (CONFIG, "A parameter file with the takeover thresholds"),
     "namespace": ("", "The node's namespace"),
@@ -39,7 +40,7 @@ def generate_launch_description() -> LaunchDescription:
         ],
         remappings=[
             (f"input/{role}", LaunchConfiguration(f"{role}_topic"))
-            for role in ("pose", "features", "image")
+            for role in ("pose", "features", "image", "camera")
         ],
         output="screen",
     )

@@ -3,12 +3,12 @@ import os
 
 import pytest
 from hypothesis import settings
-from support import QUICK, image_run, keypoint_run, noisy_run, write_folder, write_images
+from support import QUICK, image_run, keypoint_run, noisy_run, wrist_run, write_folder, write_images
 
 import evidential_pose as ep
-from evidential_pose.engines import resolve_device
 from evidential_pose.ros import ros_is_available
 from evidential_pose.ros.isolation import isolate
+from evidential_pose.runtime.engines import resolve_device
 from evidential_pose.simulation import simulate
 
 isolate(os.environ)
@@ -45,6 +45,18 @@ def tracker_model_path(tmp_path_factory):
     for seed in range(6):
         simulate(seed).save(folder / f"run{seed}.mcap")
     return _trained(folder, sorted(folder.glob("*.mcap")))
+
+
+@pytest.fixture(scope="session")
+def wrist_model_path(tmp_path_factory):
+    """Trained on poses and the camera's motion, from text files."""
+    folder = tmp_path_factory.mktemp("wrist")
+    return _trained(folder, [write_folder(folder / f"run{k}", *wrist_run(k)) for k in range(8)])
+
+
+@pytest.fixture(scope="session")
+def wrist_model(wrist_model_path):
+    return ep.load_model(wrist_model_path)
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import evidential_pose as ep
-from evidential_pose import poses
 from evidential_pose.cli.main import main
+from evidential_pose.geometry import poses
 from evidential_pose.simulation import render, scatter
 
 ROOT = Path(__file__).parents[1]
@@ -17,10 +17,22 @@ PERIOD_NS = 50_000_000
 START_NS = 100 * 10**9
 
 
+def rotation_of(values):
+    return Rotation.from_quat(values[..., 3:])
+
+
+def join(positions, rotations):
+    return np.concatenate([positions, rotations.as_quat()], -1)
+
+
+def kind_of(reason):
+    return reason.partition(":")[0]
+
+
 def trajectory(seed, count):
     rng = np.random.default_rng(seed)
     waves = np.sin(np.arange(count)[:, None] * rng.uniform(0.01, 0.02, 6) + rng.uniform(0, 7, 6))
-    return poses.join(0.15 * waves[:, :3] + [0, 0, 1], Rotation.from_rotvec(0.4 * waves[:, 3:]))
+    return join(0.15 * waves[:, :3] + [0, 0, 1], Rotation.from_rotvec(0.4 * waves[:, 3:]))
 
 
 def noisy_run(seed, count=800, bursts=True):
@@ -32,22 +44,38 @@ def noisy_run(seed, count=800, bursts=True):
     return START_NS + PERIOD_NS * np.arange(count), truth, poses.moved(truth, noise)
 
 
+def wrist_run(seed, count=600):
+    """Stamps, truth, an estimate, no features, and the camera that moves around a still part.
+
+    The estimate is 1 mm off across the ray and 12 mm along it, which changes slowly with the view.
+    """
+    rng = np.random.default_rng(seed + 2000)
+    part = poses.moved(poses.IDENTITY, np.r_[0.5, 0, 0.1, rng.uniform(-1, 1, 3)])
+    truth = trajectory(seed, count)
+    ray = truth[:, :3] / np.linalg.norm(truth[:, :3], axis=1, keepdims=True)
+    slow = 0.012 * np.sin(np.arange(count) / rng.uniform(8, 20) + rng.uniform(0, 7))
+    noise = rng.standard_normal((count, 6)) * np.repeat([0.001, 0.015], 3)
+    noise[:, :3] += ray * (slow + 0.006 * rng.standard_normal(count))[:, None]
+    cameras = poses.compose(part, poses.inverse(truth))
+    return START_NS + PERIOD_NS * np.arange(count), truth, poses.moved(truth, noise), None, cameras
+
+
 def keypoint_run(seed, count=500):
     """Stamps, truth, no estimate, and three noisy points on the object as features."""
     rng = np.random.default_rng(seed)
-    truth = poses.join(
+    truth = join(
         rng.uniform(-0.2, 0.2, (count, 3)) + np.array([0, 0, 1]),
         Rotation.from_rotvec(rng.uniform(-0.5, 0.5, (count, 3))),
     )
-    points = truth[:, None, :3] + 0.3 * poses.rotation_of(truth).as_matrix().swapaxes(1, 2)
+    points = truth[:, None, :3] + 0.3 * rotation_of(truth).as_matrix().swapaxes(1, 2)
     features = points.reshape(count, 9) + 0.003 * rng.standard_normal((count, 9))
     return START_NS + PERIOD_NS * np.arange(count), truth, None, features
 
 
-def write_folder(folder, stamps_ns, truth=None, estimate=None, features=None):
+def write_folder(folder, stamps_ns, truth=None, estimate=None, features=None, cameras=None):
     folder.mkdir(parents=True)
     files = {"reference.tum": truth, "estimate.tum": estimate, "features.csv": features}
-    for name, values in files.items():
+    for name, values in (files | {"camera.tum": cameras}).items():
         if values is not None:
             mark = "," if name.endswith(".csv") else " "
             header = ["t," + ",".join(f"f{k}" for k in range(values.shape[1]))] * (mark == ",")
@@ -59,9 +87,9 @@ def write_folder(folder, stamps_ns, truth=None, estimate=None, features=None):
     return folder
 
 
-def frames_of(estimate, features=None):
+def frames_of(estimate, features=None, cameras=None):
     count = len(estimate if features is None else features)
-    return ep.Frames(START_NS + PERIOD_NS * np.arange(count), estimate, features)
+    return ep.Frames(START_NS + PERIOD_NS * np.arange(count), estimate, features, cameras=cameras)
 
 
 def run_cli(capsys, *words):

@@ -8,7 +8,7 @@ import yaml
 from support import ROOT, run_cli, trajectory
 
 import evidential_pose as ep
-from evidential_pose import poses
+from evidential_pose.geometry import poses
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

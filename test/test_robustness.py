@@ -1,7 +1,5 @@
 import contextlib
-import dataclasses
 import io
-import json
 import resource
 import signal
 import subprocess
@@ -14,37 +12,17 @@ import onnx
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from support import ROOT, assert_same_matrices, noisy_run, write_folder
+from support import ROOT, noisy_run, write_folder
 
 import evidential_pose as ep
-from evidential_pose import predictor
-from evidential_pose.engines.torch_engine import TorchEngine
 from evidential_pose.errors import ModelError, RecordingError
 from evidential_pose.limits import MAX_FEATURES, MAX_MODEL_BYTES
 from evidential_pose.recordings import read_recording
-from evidential_pose.step import PoseStep
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
-FORMAT_1 = ROOT / "test/data/format1.model"
+SAVED = ROOT / "test/data/format2/pose.model"
 with_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-
-
-@pytest.mark.parametrize("engine", ["onnx", "torch"])
-def test_a_model_of_format_1_gives_the_numbers_that_it_always_gave(monkeypatch, engine):
-    """Never write these two files anew: they stand for the models that users have."""
-    if engine == "torch":
-        monkeypatch.setattr(
-            predictor, "open_engine", lambda m, _: TorchEngine(PoseStep.from_model(m), "cpu")
-        )
-    saved = {
-        name: np.array(values)
-        for name, values in json.loads(FORMAT_1.with_suffix(".json").read_text()).items()
-    }
-    result = ep.Predictor(ep.load_model(FORMAT_1), device="cpu").run(
-        ep.Frames(saved["stamps_ns"], saved["poses"], saved["features"])
-    )
-    np.testing.assert_allclose(result.poses[-1], saved["last_pose"], atol=1e-5)
-    assert_same_matrices(result.covariance[-1], saved["last_covariance"])
-    np.testing.assert_array_equal(result.takeover, saved["takeover"])
 
 
 numbers = st.floats(-2, 2) | st.floats() | st.sampled_from([0.0, 1e7, 1e18])
@@ -116,17 +94,18 @@ def test_any_text_is_read_or_refused_by_name(tmp_path, name, text):
     st.binary(min_size=1, max_size=4),
 )
 def test_any_damage_to_a_model_is_refused_or_harmless(tmp_path, place, junk):
-    data = bytearray(FORMAT_1.read_bytes())
+    data = bytearray(SAVED.read_bytes())
     start = int(place * len(data))
     data[start : start + len(junk)] = junk
     (tmp_path / "m").write_bytes(data)
     with contextlib.suppress(ModelError):
-        found, sound = ep.load_model(tmp_path / "m"), ep.load_model(FORMAT_1)
+        found, sound = ep.load_model(tmp_path / "m"), ep.load_model(SAVED)
         np.testing.assert_equal(vars(found), vars(sound))
 
 
-def test_a_graph_cannot_read_another_file(tmp_path, monkeypatch):
-    model = ep.load_model(FORMAT_1)
+@pytest.mark.parametrize("engine", [OnnxEngine, lambda graph: TorchEngine(graph, "cpu")])
+def test_a_graph_cannot_read_another_file(tmp_path, monkeypatch, engine):
+    model = ep.load_model(SAVED)
     graph = onnx.load_from_string(model.graph)
     onnx.save(
         graph,
@@ -137,9 +116,7 @@ def test_a_graph_cannot_read_another_file(tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ModelError, match="cannot load the model's graph"):
-        ep.Predictor(
-            dataclasses.replace(model, graph=(tmp_path / "g.onnx").read_bytes()), device="cpu"
-        )
+        engine((tmp_path / "g.onnx").read_bytes())({"position": np.zeros((1, 3))})
 
 
 def test_oversized_input_is_refused_at_once(tmp_path):

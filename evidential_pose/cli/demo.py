@@ -4,9 +4,10 @@ from pathlib import Path
 
 from evidential_pose import api
 from evidential_pose.errors import OutputError
+from evidential_pose.model.inputs import Sources
 from evidential_pose.ros import NO_ROS, ros_is_available
-from evidential_pose.simulation import RATE, simulate
-from evidential_pose.takeover.reasons import kind_of
+from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.simulation import RATE, TOPICS, simulate_wrist
 
 TRAINING_RUNS = 6
 RUN_SECONDS = 30
@@ -16,11 +17,11 @@ class _Narrator:
     """Prints each takeover, each further kind of cause during it, and its end."""
 
     def __init__(self) -> None:
-        self._told: set[str] = set()
+        self._told: set[Kind] = set()
 
-    def __call__(self, seconds: float, reason: str) -> None:
-        kind = kind_of(reason)
-        if reason and kind not in self._told and not (self._told and kind == "recovering"):
+    def __call__(self, seconds: float, reason: Reason) -> None:
+        kind = reason.kind
+        if reason and kind not in self._told and not (self._told and kind is Kind.RECOVERING):
             print(
                 f"  {seconds:5.1f} s  {'        ' if self._told else 'TAKEOVER'}  {reason}",
                 flush=True,
@@ -37,23 +38,28 @@ def run_demo(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
-    print("All data in this demo is simulated: a camera tracks a box by keypoints and PnP.")
+    print("All data in this demo is simulated: a wrist camera circles a box and finds it by PnP.")
     print(f"1. Recording {TRAINING_RUNS} runs in which a hand sometimes covers the box.")
     bags = [folder / f"simulated_train_{seed}.mcap" for seed in range(TRAINING_RUNS)]
     for seed, bag in enumerate(bags):
-        simulate(seed, RUN_SECONDS).save(bag)
+        simulate_wrist(seed, RUN_SECONDS).save(bag)
     new_run = folder / "simulated_new_run.mcap"
-    simulate(TRAINING_RUNS, RUN_SECONDS, unfamiliar=True).save(new_run)
+    simulate_wrist(TRAINING_RUNS, RUN_SECONDS, moved=True, unfamiliar=True).save(new_run)
 
     print("2. Training.", flush=True)
-    model, model_path = api.train(bags), folder / "simulated.model"
+    model, model_path = (
+        api.train(bags, sources=Sources(camera=TOPICS["camera"])),
+        folder / "simulated.model",
+    )
     model.save(model_path)
 
     narrator = _Narrator()
     if ros_is_available():
         from evidential_pose.ros.live_demo import run_live
 
-        print("3. Replaying a new run into the node over DDS. This time the lights dim as well.")
+        print(
+            "3. Replaying a new run into the node over DDS. The box is moved, and the lights dim."
+        )
         print(f"  The node published {run_live(model_path, new_run, narrator)} poses.")
     else:
         print(f"3. The node is NOT run: {NO_ROS}. These are its core's results for a new run.")

@@ -47,6 +47,7 @@ def train(
     pose: options.Pose = None,
     features: options.Features = None,
     image: options.Image = None,
+    camera: options.Camera = None,
     reference: options.Reference = None,
     align: options.Align = None,
     clock_offset: options.ClockOffset = None,
@@ -56,7 +57,7 @@ def train(
     from evidential_pose import Sources, api
     from evidential_pose.settings import TrainingSettings, load_settings
 
-    sources = Sources(pose=pose, features=features, image=image, reference=reference)
+    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
     check_output(output, [*options.files_of(recordings, sources), *filter(None, [config])])
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
     lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
@@ -72,6 +73,9 @@ def predict(
     model: options.ModelPath,
     recording: options.RecordingPath,
     output: Annotated[Path, Option(help="A .csv or .mcap file to write.")],
+    stream: Annotated[
+        str, Option(help="The rows of a .csv: pose, or fixed for the fixed frame. A bag has both.")
+    ] = "pose",
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
@@ -79,19 +83,27 @@ def predict(
     pose: options.Pose = None,
     features: options.Features = None,
     image: options.Image = None,
+    camera: options.Camera = None,
 ) -> None:
     """Write what the node would have published for a recording."""
     from evidential_pose import Predictor, Sources, api, load_model
-    from evidential_pose.estimates_file import check_suffix, save_estimates
+    from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
+    from evidential_pose.runtime.estimates import checked_stream
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
-    loaded, sources = load_model(model), Sources(pose=pose, features=features, image=image)
+    loaded, sources = (
+        load_model(model),
+        Sources(pose=pose, features=features, image=image, camera=camera),
+    )
     check_output(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
     )
-    check_suffix(output)
+    rows = checked_stream(stream, bool(loaded.manifest.inputs.camera_type))
+    rows = "pose" if check_suffix(output) == ".mcap" else rows
     frames = api.frames_for(loaded, recording, sources)
-    save_estimates(chain.from_iterable(Predictor(loaded, settings, device).stream(frames)), output)
+    save_estimates(
+        chain.from_iterable(Predictor(loaded, settings, device).stream(frames, rows)), output
+    )
     print(f"Wrote the results for {len(frames)} frames to {output}.")
 
 
@@ -112,6 +124,7 @@ def evaluate(
     pose: options.Pose = None,
     features: options.Features = None,
     image: options.Image = None,
+    camera: options.Camera = None,
     reference: options.Reference = None,
     align: options.Align = None,
     clock_offset: options.ClockOffset = None,
@@ -121,7 +134,7 @@ def evaluate(
     from evidential_pose import LineupSettings, Sources, api, load_model
 
     settings = options.takeover_settings(half_widths, grasp, max_risk)
-    sources = Sources(pose=pose, features=features, image=image, reference=reference)
+    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
     if not topic and len(paths) < 2:
         raise SettingsError("name a model and a recording, or a recording and its --topic")
     model = None if topic else load_model(paths[0])
@@ -157,7 +170,9 @@ def replay(
     pose_topic: Annotated[str, Option(help="Where a folder's poses go.")] = "input/pose",
     features_topic: Annotated[str, Option(help="Where a folder's features go.")] = "input/features",
     image_topic: Annotated[str, Option(help="Where a folder's images go.")] = "input/image",
+    camera_topic: Annotated[str, Option(help="Where a folder's camera goes.")] = "input/camera",
     frame_id: Annotated[str, Option(help="The frame of a folder's poses.")] = "",
+    fixed_frame_id: Annotated[str, Option(help="The frame of a folder's camera.")] = "",
 ) -> None:
     """Publish a recording on live topics. A bag keeps its own topic names."""
     from evidential_pose.recordings.playback import play, with_clock
@@ -167,6 +182,7 @@ def replay(
     if not rate > 0:
         raise SettingsError(f"--rate cannot be {rate}; give a number above 0")
     topics = {
+        "camera": camera_topic,
         "features": features_topic,
         "pose": pose_topic,
         "image": image_topic,
@@ -176,7 +192,7 @@ def replay(
     from evidential_pose.ros.replay import replay_alone
 
     with closing(open_container(recording)) as container:
-        playback = play(container, topics, frame_id)
+        playback = play(container, topics, frame_id, fixed_frame_id)
         count = replay_alone(with_clock(playback) if clock else playback, rate, wait)
     print(f"Published {count} messages.")
 

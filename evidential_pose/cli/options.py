@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from evidential_pose.inputs.description import Sources
+    from evidential_pose.model.inputs import Sources
     from evidential_pose.settings import LineupSettings, TakeoverSettings
 
 Six = tuple[float, float, float, float, float, float]
@@ -18,6 +18,13 @@ RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text f
 Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
 Features = Annotated[str | None, Option(help="The features' topic or file; `none` leaves it out.")]
 Image = Annotated[str | None, Option(help="The images' topic or list file.")]
+Camera = Annotated[
+    str | None,
+    Option(
+        help="The pose of the estimates' frame in a fixed frame: a topic, a file or "
+        "/tf:FIXED:CAMERA; `none` leaves it out."
+    ),
+]
 Reference = Annotated[
     str | None,
     Option(help="The true pose's topic or file, or still:CAMERA_POSE for a still object."),

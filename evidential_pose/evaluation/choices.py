@@ -7,11 +7,11 @@ import numpy as np
 import yaml
 
 from evidential_pose.arrays import Bools, Floats
-from evidential_pose.model_file import Model
+from evidential_pose.model.file import Model
 from evidential_pose.settings import Tolerance
 from evidential_pose.takeover.box import Box
-from evidential_pose.takeover.risk import box_risk
-from evidential_pose.takeover.threshold import Promise
+from evidential_pose.takeover.risk import RiskModel
+from evidential_pose.takeover.threshold import PastMisses
 
 SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
 LEVELS = (0.01, 0.05, 0.1, 0.2)
@@ -32,16 +32,15 @@ class Sample(NamedTuple):
 
 def tabulate(model: Model, sample: Sample, tolerance: Tolerance) -> list[dict[str, Any]]:
     """Return a row for each multiple of the tolerance and each level, before hysteresis."""
-    predictive, free_axis = model.manifest.predictive, model.manifest.inputs.symmetry().free_axis
-    rows = []
+    free_axis = model.manifest.inputs.symmetry().free_axis
+    risk_of, rows = RiskModel(model.manifest.predictive, free_axis), []
     for scale in SCALES:
         widths = [float(f"{scale * width:.6g}") for width in tolerance.half_widths]
         box = Box(tolerance.updated({"half_widths": widths}), free_axis)
-        promise, missed = Promise(model.holdout, predictive, box), box.misses(sample.errors)
-        risk = box_risk(box.covariances(sample.covariances, sample.poses, predictive), predictive)
+        past, missed = PastMisses(model.holdout, risk_of, box), box.misses(sample.errors)
+        risks = risk_of.in_box(box, sample.covariances, sample.poses)
         for level in sorted({*LEVELS, tolerance.max_risk}):
-            limit = promise.limit(level)
-            accepted = risk <= (-1 if limit is None else limit)
+            accepted = risks.risk <= list(map(past.threshold(level).limit, risks.sizes))
             rows.append(
                 {
                     "scale": scale,

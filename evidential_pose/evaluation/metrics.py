@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 from scipy.special import chdtri
 
 from evidential_pose.arrays import Bools, Floats, Ints
-from evidential_pose.evaluation.scored import Scored, ellipsoids
+from evidential_pose.evaluation.scored import Scored
+from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.takeover.box import AXIS_NAMES
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -89,8 +90,7 @@ def figures(everything: Scored, constant: Floats, max_risk: float) -> dict[str, 
     scored, frames = everything.select(everything.answered), len(everything.seconds)
     accepted = ~scored.takeover
     ours = _calibration(scored.distances, scored.log_radii)
-    distances, log_radius = ellipsoids(scored.input_errors, constant)
-    baseline = _calibration(distances, np.full(len(distances), log_radius))
+    baseline = _calibration(*ellipsoids(scored.input_errors, constant))
     shares, rates = trade_off(scored.risk, scored.missed, frames)
     missed_input = float(scored.input_missed.mean())
     baseline["autonomy"] = len(accepted) / frames * (missed_input <= max_risk)

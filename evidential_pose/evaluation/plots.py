@@ -10,7 +10,8 @@ from scipy.special import chdtrc
 
 from evidential_pose.arrays import Floats
 from evidential_pose.evaluation.metrics import LEVELS, Reals, trade_off
-from evidential_pose.evaluation.scored import Scored, ellipsoids
+from evidential_pose.evaluation.scored import Scored
+from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.takeover.box import AXIS_NAMES
 
 BINS = 1500

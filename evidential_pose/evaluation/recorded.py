@@ -2,23 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
-from evidential_pose import poses
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import RecordingError
-from evidential_pose.estimates import Estimates
 from evidential_pose.files import PathLike
-from evidential_pose.inputs.description import Sources
-from evidential_pose.model_file import GAUSSIAN
+from evidential_pose.geometry import poses
+from evidential_pose.model.inputs import Sources
+from evidential_pose.model.manifest import GAUSSIAN
 from evidential_pose.recordings import Recording, read_recording
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.reading import NONE, open_container
-from evidential_pose.recordings.track import Track
+from evidential_pose.recordings.series import Series
+from evidential_pose.runtime.estimates import Estimates
+from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import Tolerance
-from evidential_pose.takeover.box import Box, in_body
-from evidential_pose.takeover.risk import box_risk
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.risk import RiskModel
 
 CHUNK = 8192
 
@@ -39,15 +41,15 @@ def read_recorded(
             "features risk": f"{stem}/risk:data",
         }
         names = {key: name for key, name in siblings.items() if bag.has(name)}
-        tracks = bag.read({"covariance": topic} | names, 0)
+        streams = bag.read({"covariance": topic} | names, 0)
     recording = read_recording(path, Sources(pose=topic, features=NONE, reference=reference))
-    return recording, _estimates(recording, tracks, tolerance)
+    return recording, _estimates(recording, streams, tolerance)
 
 
 def _estimates(
-    recording: Recording, tracks: dict[str, Track], tolerance: Tolerance
+    recording: Recording, streams: dict[str, Series], tolerance: Tolerance
 ) -> Iterator[Estimates]:
-    lead, box = tracks.pop("covariance"), Box(tolerance)
+    lead, box = streams.pop("covariance"), Box(tolerance)
     usable_count = 0
     for start in range(0, len(lead.values), CHUNK):
         rows = slice(start, start + CHUNK)
@@ -64,32 +66,34 @@ def _estimates(
         pose[~usable] = matrices[~usable] = np.nan
         usable_count += int(usable.sum())
 
-        beside = {key.split()[1]: _beside(lead, rows, track) for key, track in tracks.items()}
+        beside = {key.split()[1]: _beside(lead, rows, series) for key, series in streams.items()}
         risk = np.ones(len(pose))
         if "risk" in beside:
             risk = np.nan_to_num(beside["risk"][:, 0], nan=1)
         elif usable.any():
-            body = in_body(matrices[usable], pose[usable])
-            risk[usable] = box_risk(box.covariances(body, pose[usable], GAUSSIAN), GAUSSIAN)
+            body = poses.covariance_in_body(matrices[usable], pose[usable])
+            risk[usable] = RiskModel(GAUSSIAN).in_box(box, body, pose[usable]).risk
         flagged = (
             beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > tolerance.max_risk
         )
-        reasons = ["recorded: takeover" if up else "" for up in (flagged | ~usable).tolist()]
+        reasons = [
+            Reason(Kind.RECORDED, "takeover") if up else NO_REASON
+            for up in (flagged | ~usable).tolist()
+        ]
         aleatoric, epistemic = (
             beside[name][:, 7:].reshape(-1, 6, 6)
             if name in beside
             else np.full_like(matrices, np.nan)
             for name in ("aleatoric", "epistemic")
         )
-        yield Estimates(
-            lead.times_ns[rows],
-            risk,
-            reasons,
-            [""] * len(pose),
-            pose,
-            matrices,
-            aleatoric,
-            epistemic,
+        yield replace(
+            Estimates.refused(recording.frames.stamps_ns[rows]),
+            risk=risk,
+            reasons=reasons,
+            poses=pose,
+            covariance=matrices,
+            aleatoric=aleatoric,
+            epistemic=epistemic,
         )
     if not usable_count:
         raise RecordingError(
@@ -98,8 +102,8 @@ def _estimates(
         )
 
 
-def _beside(lead: Track, rows: slice, other: Track) -> Floats:
-    """Return the other track's nearest rows: by stamp if it has any, else by arrival."""
+def _beside(lead: Series, rows: slice, other: Series) -> Floats:
+    """Return the other series's nearest rows: by stamp if it has any, else by arrival."""
     times = lead.arrivals_ns[rows] if other.stamps_ns is None else lead.times_ns[rows]
     order = np.argsort(other.times_ns, kind="stable")
     ordered = other.times_ns[order]

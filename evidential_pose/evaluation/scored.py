@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from evidential_pose import poses
-from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
-from evidential_pose.estimates import Estimates
-from evidential_pose.inputs.symmetry import FREE_VARIANCE, SymmetryGroup
+from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Singles
+from evidential_pose.geometry import poses
+from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.symmetry import SymmetryGroup
+from evidential_pose.runtime.estimates import Estimates
 from evidential_pose.takeover.box import Box
-
-Singles = NDArray[np.float32]
 
 
 class Scored(NamedTuple):
@@ -45,13 +44,6 @@ class Scored(NamedTuple):
         return np.isfinite(self.distances)
 
 
-def ellipsoids(errors: NDArray[np.floating], covariances: Floats) -> tuple[Floats, Floats]:
-    """Return squared Mahalanobis distances and log mean radii."""
-    factors = np.linalg.cholesky(covariances)
-    white = (np.linalg.inv(factors) @ errors[..., None])[..., 0]
-    return (white**2).sum(-1), np.log(np.diagonal(factors, 0, -2, -1)).mean(-1)
-
-
 def score_frames(
     estimates: Estimates, given: Floats | None, truth: Floats, box: Box, symmetry: SymmetryGroup
 ) -> Scored:
@@ -61,12 +53,7 @@ def score_frames(
     truth, output = truth[rows], estimates.poses[rows]
     given = output if given is None else given[rows]
     errors, input_errors = (poses.error(symmetry.nearest(truth, p), p) for p in (output, given))
-    free = np.zeros((6, 6))
-    if symmetry.free_axis is not None:  # It is published as unconstrained, and is not scored.
-        axes = np.c_[
-            np.zeros((len(output), 3)), poses.rotation_of(output).apply(symmetry.free_axis)
-        ]
-        free = FREE_VARIANCE * axes[:, None] * axes[..., None]
+    free = symmetry.free_covariance(output)  # It is published as unconstrained, and not scored.
     covariance = estimates.covariance[rows] - free
     body_errors = poses.in_body(errors, output)
     terms = np.stack(

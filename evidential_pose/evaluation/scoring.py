@@ -6,19 +6,21 @@ import numpy as np
 
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import RecordingError
-from evidential_pose.estimates import Estimates
 from evidential_pose.evaluation.choices import Sample, tabulate
 from evidential_pose.evaluation.evaluation import Evaluation
 from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
-from evidential_pose.inputs.symmetry import SymmetryGroup
-from evidential_pose.lineup.lineup import DRIFT_NOTE, advice, line_up
-from evidential_pose.model_file import Model
+from evidential_pose.geometry.poses import covariance_in_body
+from evidential_pose.geometry.symmetry import SymmetryGroup
+from evidential_pose.model.file import Model
+from evidential_pose.model.manifest import CAVEATS, Caveat
 from evidential_pose.recordings import Recording
+from evidential_pose.recordings.lineup.lineup import line_up
+from evidential_pose.runtime.estimates import Estimates
+from evidential_pose.runtime.reasons import Kind
 from evidential_pose.settings import LineupSettings, Tolerance
-from evidential_pose.takeover.assessor import NOVEL
-from evidential_pose.takeover.box import Box, in_body
+from evidential_pose.takeover.box import Box
 
 SAMPLED = 2000
 """About this many frames of the first recording go into the table of thresholds."""
@@ -31,17 +33,18 @@ class Scoring:
         self._model, self._tolerance, self._lineup = model, tolerance, lineup
         self._names: list[str] = []
         self._parts: list[Scored] = []
-        caveats = model.manifest.summary.caveats if model else ()
-        self._warnings = [f"in training, {note}" for note in caveats]
+        self._caveats = list(model.manifest.summary.caveats if model else ())
+        self._warnings = [f"in training, {CAVEATS[caveat]}" for caveat in self._caveats]
         self._trained_on = False
-        self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup(())
+        self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup()
         self._samples: list[Sample] = []
         self._stride = 0
 
     def add(self, recording: Recording, chunks: Iterable[Estimates]) -> None:
         """Score a recording's estimates, which come in order."""
-        truth, findings, notes = line_up(recording, self._lineup, self._symmetry)
-        notes = [*recording.notes, *notes, *([advice(findings, self._lineup)] if findings else [])]
+        lined = line_up(recording, self._lineup, self._symmetry)
+        truth, notes = lined.truth, [*recording.notes, *lined.told(self._lineup)]
+        self._caveats += lined.caveats
         if self._was_trained_on(recording):
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True
@@ -70,10 +73,10 @@ class Scoring:
 
     def _sample(self, estimates: Estimates, known: Ints, scored: Scored) -> None:
         rows, scored = known[:: self._stride], scored.select(slice(None, None, self._stride))
-        novel = np.array([NOVEL in estimates.reasons[row] for row in rows], np.bool_)
+        novel = np.array([estimates.reasons[row].kind is Kind.NOVEL for row in rows], np.bool_)
         eligible = scored.answered & ~novel
         chosen = estimates.poses[rows[eligible]]
-        covariances = in_body(estimates.covariance[rows[eligible]], chosen)
+        covariances = covariance_in_body(estimates.covariance[rows[eligible]], chosen)
         errors = scored.body_errors[eligible].astype(np.float64)
         self._samples.append(Sample(eligible, chosen, covariances, errors))
 
@@ -95,9 +98,7 @@ class Scoring:
         found = figures(scored, constant, max_risk)
         sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
         found["thresholds"] = tabulate(self._model, sample, self._tolerance) if self._model else []
-        verdict = judge(
-            found, max_risk, self._trained_on, any(DRIFT_NOTE in w for w in self._warnings)
-        )
+        verdict = judge(found, max_risk, self._trained_on, Caveat.DRIFT in self._caveats)
         return Evaluation(
             self._names, self._tolerance, verdict, found, self._warnings, scored, constant
         )

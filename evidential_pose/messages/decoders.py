@@ -11,6 +11,7 @@ from evidential_pose.errors import SettingsError
 from evidential_pose.messages import images, parts
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
+from evidential_pose.runtime.reasons import Kind, Reason
 
 Decoder = Callable[[Any], Part | None]
 """Gives None for a message that does not concern its source."""
@@ -38,7 +39,8 @@ DECODERS: dict[str, dict[str, Decoder]] = {
     "covariance": dict.fromkeys(COVARIANT, parts.pose_and_covariance_part),
 }
 """By role and then by message type, for sources that are a plain topic."""
-DECODERS["reference"] = DECODERS["pose"]
+POSE_ROLES = ("pose", "reference", "camera")
+DECODERS |= dict.fromkeys(POSE_ROLES, DECODERS["pose"])
 
 
 def split_source(source: str) -> tuple[str, str]:
@@ -49,7 +51,7 @@ def split_source(source: str) -> tuple[str, str]:
 
 def decoder_for(role: str, message_type: str, selector: str) -> Decoder | None:
     """Return a new decoder, or None if the type cannot serve this role with this selector."""
-    if role in ("pose", "reference") and message_type == TF_MESSAGE:
+    if role in POSE_ROLES and message_type == TF_MESSAGE:
         return TransformFollower(selector)
     if not selector:
         return DECODERS[role].get(message_type)
@@ -68,7 +70,9 @@ def _fields(paths: list[list[str]], message: Any) -> Part:
                 value = value[int(step)] if step.isdigit() else getattr(value, step)
             values += np.asarray(value).astype(np.float64, casting="same_kind").ravel().tolist()
         except IndexError:
-            return Part(stamp_ns, (), fault=f"invalid: the message has no {'.'.join(path)}")
+            return Part(
+                stamp_ns, (), fault=Reason(Kind.INVALID, f"the message has no {'.'.join(path)}")
+            )
         except (AttributeError, TypeError) as error:
             names = getattr(value, "__slots__", None) or getattr(value, "__dict__", ())
             choices = (

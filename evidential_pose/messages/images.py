@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from evidential_pose.inputs.images import decode
 from evidential_pose.messages.parts import Part, stamp_of
+from evidential_pose.runtime.images import decode
+from evidential_pose.runtime.reasons import Kind, Reason
 
 ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "mono8": ("u1", 1, 0),
@@ -25,7 +26,9 @@ def image_part(message: Any) -> Part:
     """Decode an Image, whose rows may be padded."""
     stamp_ns, frame_id = stamp_of(message.header), message.header.frame_id
     if message.encoding not in ENCODINGS:
-        fault = f"invalid: the image encoding is {message.encoding!r}, not {', '.join(ENCODINGS)}"
+        fault = Reason(
+            Kind.INVALID, f"the image encoding is {message.encoding!r}, not {', '.join(ENCODINGS)}"
+        )
         return Part(stamp_ns, None, frame_id, fault)
     code, channels, order = ENCODINGS[message.encoding]
     kind, data = (
@@ -34,7 +37,9 @@ def image_part(message: Any) -> Part:
     )
     used = message.width * channels * kind.itemsize
     if not 0 < used <= message.step or not 0 < message.height * message.step <= len(data):
-        return Part(stamp_ns, None, frame_id, "invalid: the image's data does not fit its size")
+        return Part(
+            stamp_ns, None, frame_id, Reason(Kind.INVALID, "the image's data does not fit its size")
+        )
     rows = data[: message.height * message.step].reshape(message.height, message.step)[:, :used]
     pixels = np.ascontiguousarray(rows).view(kind).reshape(message.height, message.width, channels)
     return Part(stamp_ns, pixels[..., order].astype(code, copy=False), frame_id)
@@ -53,5 +58,8 @@ def compressed_image_part(message: Any) -> Part:
         return Part(stamp_ns, decode(data), frame_id)
     except OSError:
         return Part(
-            stamp_ns, None, frame_id, f"invalid: cannot decode the {message.format!r} image"
+            stamp_ns,
+            None,
+            frame_id,
+            Reason(Kind.INVALID, f"cannot decode the {message.format!r} image"),
         )

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from evidential_pose.estimates import Estimate
+from evidential_pose.arrays import Floats
 from evidential_pose.messages import cdr
+from evidential_pose.runtime.estimates import Estimate
 
 _PLANAR = np.outer([1, 1, 0, 0, 0, 1], [1, 1, 0, 0, 0, 1]) + np.eye(6) > 0
 OUTPUT_TYPES = {
@@ -12,19 +13,31 @@ OUTPUT_TYPES = {
     "pose": cdr.POSE_WITH_COVARIANCE,
     "pose_aleatoric": cdr.POSE_WITH_COVARIANCE,
     "pose_epistemic": cdr.POSE_WITH_COVARIANCE,
+    "pose_fixed": cdr.POSE_WITH_COVARIANCE,
 }
-"""In order of publication: a doubtful pose never goes out ahead of its flag."""
 
 
-def serialise(estimate: Estimate) -> list[bytes]:
-    """Return the messages in the order of OUTPUT_TYPES; a refused input has only the first two."""
-    messages = [cdr.boolean(estimate.takeover), cdr.float32(estimate.risk)]
+def serialise(estimate: Estimate) -> dict[str, bytes]:
+    """Return the messages by topic, in order: a doubtful pose never goes out ahead of its flag."""
+    messages = {"takeover": cdr.boolean(estimate.takeover), "risk": cdr.float32(estimate.risk)}
     if estimate.pose is not None:
-        start = cdr.header(estimate.stamp_ns, estimate.frame_id) + estimate.pose.tobytes()
-        for matrix in (estimate.covariance, estimate.aleatoric, estimate.epistemic):
-            assert matrix is not None
-            messages.append(start + matrix.tobytes())
+        start = _start(estimate)
+        messages["pose"] = start + _bytes(estimate.covariance)
+        messages["pose_aleatoric"] = start + _bytes(estimate.aleatoric)
+        messages["pose_epistemic"] = start + _bytes(estimate.epistemic)
+    if estimate.camera is not None:
+        fixed = estimate.in_stream("fixed")
+        messages["pose_fixed"] = _start(fixed) + _bytes(fixed.covariance)
     return messages
+
+
+def _start(estimate: Estimate) -> bytes:
+    return cdr.header(estimate.stamp_ns, estimate.frame_id) + _bytes(estimate.pose)
+
+
+def _bytes(values: Floats | None) -> bytes:
+    assert values is not None
+    return values.tobytes()
 
 
 def serialise_planar(estimate: Estimate) -> bytes:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.messages.parts import Part
+from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 
 MAX_SKEW = 0.05
 WAITING = 16
@@ -54,14 +55,17 @@ class Pairing:
         """Give up on every message that still waits."""
         return self._give_up(len(self._waiting))
 
-    def fault(self, group: dict[str, Arrival]) -> str:
-        """Say what is wrong with a group; empty if nothing."""
+    def fault(self, group: dict[str, Arrival]) -> Reason:
+        """Say what is wrong with a group, if anything."""
         for role in self._partners:
             if role not in group:
-                return (
-                    f"unpaired: no {role} within {self._skew_ns / 1e6:.3g} ms of the {self._lead}"
+                return Reason(
+                    Kind.UNPAIRED,
+                    f"no {role} within {self._skew_ns / 1e6:.3g} ms of the {self._lead}",
                 )
-        return next((arrival.part.fault for arrival in group.values() if arrival.part.fault), "")
+        return next(
+            (arrival.part.fault for arrival in group.values() if arrival.part.fault), NO_REASON
+        )
 
     def _give_up(self, count: int) -> list[dict[str, Arrival]]:
         return [{self._lead: self._waiting.popleft()} for _ in range(count)]

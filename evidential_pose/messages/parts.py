@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 
 LOST_VARIANCE = 9999.0
 """Odometry sources say `lost` with a variance of this size or more."""
@@ -15,7 +16,7 @@ class Part(NamedTuple):
     stamp_ns: int | None
     values: Any
     frame_id: str = ""
-    fault: str = ""
+    fault: Reason = NO_REASON
 
 
 def stamp_of(header: Any) -> int:
@@ -23,14 +24,18 @@ def stamp_of(header: Any) -> int:
     return int(header.stamp.sec * NS_PER_SECOND + header.stamp.nanosec)
 
 
-def _pose(header: Any, p: Any, q: Any, fault: str = "") -> Part:
+def _pose(header: Any, p: Any, q: Any, fault: Reason = NO_REASON) -> Part:
     return Part(stamp_of(header), (p.x, p.y, p.z, q.x, q.y, q.z, q.w), header.frame_id, fault)
 
 
 def _covariant_pose(header: Any, pose: Any) -> Part:
     # Planar odometry marks z, roll and pitch with huge variances, so only x and y tell.
     variance = min(pose.covariance[0], pose.covariance[7])
-    fault = "" if variance < LOST_VARIANCE else f"lost: the input's variance is {variance:g}"
+    fault = (
+        NO_REASON
+        if variance < LOST_VARIANCE
+        else Reason(Kind.LOST, f"the input's variance is {variance:g}")
+    )
     return _pose(header, pose.pose.position, pose.pose.orientation, fault)
 
 
@@ -70,7 +75,7 @@ def detection_part(target: str, message: Any) -> Part:
         header = SimpleNamespace(stamp=header.stamp, frame_id=message.detections[0].header.frame_id)
     if found and (target or len(classes) == 1):
         return _covariant_pose(header, max(found, key=lambda pair: pair[0])[1])
-    fault = f"lost: no detection of {target or 'anything'}"
+    fault = Reason(Kind.LOST, f"no detection of {target or 'anything'}")
     if found:
-        fault = f"invalid: choose a target among {', '.join(sorted(classes))}"
+        fault = Reason(Kind.INVALID, f"choose a target among {', '.join(sorted(classes))}")
     return Part(stamp_of(header), (0.0,) * 7, header.frame_id, fault)

@@ -7,13 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from evidential_pose.errors import EvidentialPoseError, RecordingError
-from evidential_pose.inputs.images import ImageFormat
-from evidential_pose.messages.decoders import DECODERS, Decoder, decoder_for, split_source
+from evidential_pose.messages.decoders import (
+    DECODERS,
+    POSE_ROLES,
+    Decoder,
+    decoder_for,
+    split_source,
+)
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
 from evidential_pose.recordings.definitions import deserialiser, types_of
+from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
-from evidential_pose.recordings.tf_tree import TfTree
-from evidential_pose.recordings.track import ImageTrackBuilder, Track, TrackBuilder
+from evidential_pose.recordings.tf_log import TfLog
+from evidential_pose.runtime.images import ImageFormat
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I
@@ -22,11 +28,12 @@ Listener = Callable[[int, Any], object]
 
 
 class Bag:
-    """Offers the topics of a bag as tracks."""
+    """Offers the topics of a bag as streams."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.storage = path, Storage(path)
         self.notes = self.storage.notes
+        self._logs: dict[str | None, TfLog] = {}
         self.types = {name: t.message_type for name, t in self.storage.topics.items() if t.messages}
 
     def close(self) -> None:
@@ -39,6 +46,8 @@ class Bag:
 
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
         """Return the one topic that can serve a role; several are an error."""
+        if role == "camera":  # Nothing tells it from any other pose, so it has to be named.
+            return None
         used = {split_source(name)[0] for name in taken.values()}
         topics = [topic for topic in self.candidates(role) if topic not in used]
         if role in ("pose", "reference"):
@@ -58,14 +67,17 @@ class Bag:
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
         names = self.candidates(role)
-        if role in ("pose", "reference") and TF_MESSAGE in self.types.values():
+        if role in POSE_ROLES and TF_MESSAGE in self.types.values():
             names.append("/tf:PARENT:CHILD")
         return f"its topics for the {role} are {', '.join(names) or 'none'}"
 
-    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
-        """Read a track for each key, in one pass. A key is `ROLE` or `ROLE TAG`."""
+    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Series]:
+        """Read a series for each key, in one pass. A key is `ROLE` or `ROLE TAG`.
+
+        A camera on /tf is no series: `tf_log` then returns its transforms.
+        """
         listeners: list[tuple[str | None, Listener]] = []
-        finishers: dict[str, Callable[[], Track]] = {}
+        finishers: dict[str, Callable[[], Series]] = {}
         static = self._topic(STATIC_TOPIC)
         for key, name in names.items():
             role, topic, selector = key.split()[0], self._topic(name), split_source(name)[1]
@@ -73,15 +85,19 @@ class Bag:
             decoder = decoder_for(role, kind, selector)
             if decoder is None:
                 raise RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")
-            if role == "reference" and kind == TF_MESSAGE:
-                tree = TfTree()
-                listeners += [(t, partial(tree.add, static=t == static)) for t in {topic, static}]
-                finishers[key] = partial(tree.track, name, selector)
+            if role in ("reference", "camera") and kind == TF_MESSAGE:
+                if topic not in self._logs:
+                    log = self._logs[topic] = TfLog()
+                    listeners += [
+                        (t, partial(log.add, static=t == static)) for t in {topic, static}
+                    ]
+                if role == "reference":
+                    finishers[key] = partial(self._logs[topic].series, name, selector)
                 continue
             builder = (
-                ImageTrackBuilder(name, kind, image_size)
+                ImageSeriesBuilder(name, kind, image_size)
                 if role == "image"
-                else TrackBuilder(name, kind)
+                else SeriesBuilder(name, kind)
             )
             listeners.append((topic, partial(_collect, decoder, builder)))
             if isinstance(decoder, TransformFollower):
@@ -93,6 +109,12 @@ class Bag:
         except EvidentialPoseError as error:
             where = "" if str(self.path) in str(error) else f"{self.path}: "
             raise RecordingError(f"{where}{error}") from error
+
+    def tf_log(self, name: str) -> TfLog:
+        """Return the transforms that `read` collected for a source, if they join its frames."""
+        log = self._logs[self._topic(name)]
+        log.steps(f"{self.path}: {name}", split_source(name)[1])
+        return log
 
     def visit(self, listeners: list[tuple[str | None, Listener]]) -> None:
         """Decode each message of the named topics once, and pass it to their listeners."""
@@ -119,7 +141,7 @@ class Bag:
             yield topic, arrival_ns, data
 
 
-def _collect(decoder: Decoder, builder: TrackBuilder, arrival_ns: int, message: Any) -> None:
+def _collect(decoder: Decoder, builder: SeriesBuilder, arrival_ns: int, message: Any) -> None:
     if (part := decoder(message)) is not None:
         builder.add(arrival_ns, part)
 
@@ -128,9 +150,9 @@ def _collect_static(follower: TransformFollower, _: int, message: Any) -> None:
     follower.add_static(message)
 
 
-def _finish(decoder: Decoder, builder: TrackBuilder) -> Track:
-    track = builder.build()
-    if not len(track.values):
+def _finish(decoder: Decoder, builder: SeriesBuilder) -> Series:
+    series = builder.build()
+    if not len(series.values):
         problem = decoder.problem() if isinstance(decoder, TransformFollower) else ""
-        raise RecordingError(f"{track.name} gives no pose: {problem or 'no link of it moves'}")
-    return track
+        raise RecordingError(f"{series.name} gives no pose: {problem or 'no link of it moves'}")
+    return series

@@ -33,15 +33,12 @@ def write_mcap(
     with atomic_path(path) as scratch:
         folder = scratch.with_name(f"{scratch.name}.bag")
         with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as writer:
-            connections = {
-                topic: writer.add_connection(
-                    topic,
-                    kind,
-                    typestore=store,
-                    offered_qos_profiles=[_LATCHED] * (topic in latched),
-                )
-                for topic, kind in types.items()
-            }
+            connections = {}
             for topic, time_ns, data in messages:
+                if topic not in connections:
+                    profiles = [_LATCHED] * (topic in latched)
+                    connections[topic] = writer.add_connection(
+                        topic, types[topic], typestore=store, offered_qos_profiles=profiles
+                    )
                 writer.write(connections[topic], max(time_ns, 0), data)
         next(folder.glob("*.mcap")).rename(scratch)

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
-from evidential_pose import poses
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
+from evidential_pose.geometry import poses
 from evidential_pose.recordings.table import Table, plain_name
 
 KITTI_COLUMNS, EUROC_COLUMNS = 12, 17
@@ -80,5 +79,5 @@ def kitti_poses(table: Table) -> Floats:
             f"{table.path} has KITTI's 12 columns but no rotation; add a header row"
         )
     result = np.zeros((len(matrices), 7))
-    result[sound] = poses.join(matrices[sound, :, 3], Rotation.from_matrix(turns[sound]))
+    result[sound] = poses.from_matrices(matrices[sound, :, 3], turns[sound])
     return result

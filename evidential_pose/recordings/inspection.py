@@ -10,15 +10,16 @@ import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Ints
 from evidential_pose.files import PathLike
-from evidential_pose.inputs.description import IMAGE
+from evidential_pose.geometry.tf import ancestors
 from evidential_pose.limits import MAX_IMAGE_SIDE
-from evidential_pose.messages.decoders import DETECTIONS
-from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, ancestors
-from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
+from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE
+from evidential_pose.model.inputs import IMAGE
+from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.definitions import has_header, header_stamp
 from evidential_pose.recordings.reading import open_container
+from evidential_pose.recordings.suggestion import suggested_options
 from evidential_pose.recordings.text import DEFAULT_FILES, TextFolder
-from evidential_pose.recordings.tf_tree import TfTree
+from evidential_pose.recordings.tf_log import TfLog
 
 
 def inspect(path: PathLike) -> dict[str, Any]:
@@ -78,7 +79,7 @@ def _of_bag(bag: Bag) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] |
         )
         for name, topic in sorted(storage.topics.items())
     }
-    tree = TfTree()
+    tree = TfLog()
     tf_topics = [name for name, kind in bag.types.items() if kind == TF_MESSAGE]
     bag.visit(
         [(name, partial(tree.add, static=name.endswith(STATIC_TOPIC[1:]))) for name in tf_topics]
@@ -93,14 +94,7 @@ def _of_bag(bag: Bag) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] |
         for name in sorted(tree.parents, key=lambda name: ancestors(tree.parents, name)[::-1])
     ]
 
-    sources = [f"{t}:TARGET" if bag.types[t] == DETECTIONS else t for t in bag.candidates("pose")]
-    sources += [f"/tf:{link['parent']}:{link['child']}" for link in links if not link["static"]]
-    reference = next(filter(REFERENCE_NAMES.search, sources), None)
-    inputs = [("--pose", name) for name in sources if name != reference][:1]
-    inputs += [("--features", name) for name in bag.candidates("features")][:1]
-    inputs = inputs or [("--image", name) for name in bag.candidates("image")][:1]
-    options = [word for pair in inputs for word in pair]
-    return topics, links, [*options, "--reference", reference or "TRUE_POSE"] if inputs else None
+    return topics, links, suggested_options(bag, tree)
 
 
 def _of_folder(folder: TextFolder) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] | None]:
@@ -110,8 +104,8 @@ def _of_folder(folder: TextFolder) -> tuple[dict[str, Any], list[dict[str, Any]]
             stamps = folder.image_files(name)[0]
             topics[name] = _entry(IMAGE, stamps, stamps)
         elif folder.has(name):
-            track = folder.read({role: name}, MAX_IMAGE_SIDE)[role]
-            topics[name] = _entry(track.message_type, track.times_ns, track.times_ns)
+            series = folder.read({role: name}, MAX_IMAGE_SIDE)[role]
+            topics[name] = _entry(series.message_type, series.times_ns, series.times_ns)
     if not topics:
         folder.notes.append(f"it has no bag and none of {', '.join(DEFAULT_FILES.values())}")
     missing = [] if folder.has(DEFAULT_FILES["reference"]) else ["--reference", "TRUE_POSE"]

@@ -1,7 +1,7 @@
 """A recording as serialised messages, to publish or to write as a bag."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +10,8 @@ from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.messages import cdr
 from evidential_pose.messages.decoders import DECODERS
 from evidential_pose.recordings.bag import Bag
+from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.text import TextFolder
-from evidential_pose.recordings.track import Track
 
 TICK_NS = 10_000_000
 LONGEST_PAUSE_NS = 3600 * 10**9
@@ -24,30 +24,33 @@ class Playback(NamedTuple):
     messages: Iterator[tuple[str, int, bytes]]
 
 
-def play_tracks(tracks: dict[str, Track], frame_id: str) -> Playback:
-    """Return tracks of poses or features, by topic, as PoseStamped or Float64MultiArray."""
+def play_series(streams: dict[str, Series], frame_ids: Mapping[str, str]) -> Playback:
+    """Return streams of poses or features, by topic, as PoseStamped or Float64MultiArray."""
 
-    def messages(topic: str, track: Track) -> Iterator[tuple[str, int, bytes]]:
+    def messages(topic: str, series: Series) -> Iterator[tuple[str, int, bytes]]:
         for arrival, stamp, row in zip(
-            track.arrivals_ns.tolist(), track.times_ns.tolist(), track.values, strict=True
+            series.arrivals_ns.tolist(), series.times_ns.tolist(), series.values, strict=True
         ):
-            if track.message_type in DECODERS["features"]:
+            if series.message_type in DECODERS["features"]:
                 yield topic, arrival, cdr.float64_array(row)
             else:
-                yield topic, arrival, cdr.header(stamp, frame_id) + cdr.doubles(row)
+                yield topic, arrival, cdr.header(stamp, frame_ids[topic]) + cdr.doubles(row)
 
-    merged = heapq.merge(*map(messages, tracks, tracks.values()), key=lambda message: message[1])
-    return Playback({topic: track.message_type for topic, track in tracks.items()}, merged)
+    merged = heapq.merge(*map(messages, streams, streams.values()), key=lambda message: message[1])
+    return Playback({topic: series.message_type for topic, series in streams.items()}, merged)
 
 
-def play(container: Bag | TextFolder, topics: dict[str, str], frame_id: str) -> Playback:
+def play(
+    container: Bag | TextFolder, topics: dict[str, str], frame_id: str, fixed_frame_id: str
+) -> Playback:
     """Return a bag's topics as recorded, or a folder's files on the topics given by role."""
     if isinstance(container, Bag):
         return Playback(container.types, container.serialised())
     names = {role: name for role in topics if (name := container.default(role, {}))}
     images = names.pop("image", None)
-    tracks = container.read(names, MAX_IMAGE_SIDE)
-    types, messages = play_tracks({topics[role]: track for role, track in tracks.items()}, frame_id)
+    streams = container.read(names, MAX_IMAGE_SIDE)
+    frame_ids = {topics[role]: fixed_frame_id if role == "camera" else frame_id for role in streams}
+    types, messages = play_series({topics[role]: v for role, v in streams.items()}, frame_ids)
     if images:
         stamps, files = container.image_files(images)
         pictures = (

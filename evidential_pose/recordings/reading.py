@@ -9,15 +9,20 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
-from evidential_pose.frames import Frames
-from evidential_pose.inputs.description import InputDescription, Sources
+from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
+from evidential_pose.messages.transforms import TF_MESSAGE
+from evidential_pose.model.inputs import InputDescription, Sources
 from evidential_pose.recordings.bag import Bag
+from evidential_pose.recordings.cameras import with_cameras
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
+from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
 from evidential_pose.recordings.text import DEFAULT_FILES, TextFolder
-from evidential_pose.recordings.track import Track
+from evidential_pose.recordings.tf_log import TfLog
+from evidential_pose.runtime.frames import Frames
+from evidential_pose.runtime.reasons import NO_REASON
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
@@ -52,22 +57,31 @@ def read_recording(
     with closing(open_container(path)) as container:
         names = _choose(container, sources or Sources(), like, reference)
         plain = {role: name.removeprefix(STILL) for role, name in names.items()}
-        tracks = container.read(plain, (like and like.image) or image_size)
-    inputs = {role: tracks[role] for role in INPUT_ROLES if role in tracks}
+        streams = container.read(plain, (like and like.image) or image_size)
+        camera: Series | TfLog | None = streams.get("camera")
+        if "camera" in names and not camera and isinstance(container, Bag):
+            camera = container.tf_log(names["camera"])
+    inputs = {role: streams[role] for role in INPUT_ROLES if role in streams}
     if not inputs:
         raise RecordingError(f"{path} has no pose, features or images; {container.choices('pose')}")
     feature_names: tuple[str, ...] = ()
-    values = {role: track.values for role, track in inputs.items()}
+    values = {role: series.values for role, series in inputs.items()}
     if "features" in inputs:
         feature_names, values["features"] = _features(container.path, inputs["features"], like)
+    frames, camera_type = _join(inputs, values), ""
+    if camera:
+        selector = split_source(names["camera"])[1]
+        frames = with_cameras(frames, inputs["pose"].arrivals_ns, camera, selector)
+        camera_type = camera.message_type if isinstance(camera, Series) else TF_MESSAGE
     return Recording(
         container.path,
-        _join(inputs, values),
+        frames,
         Sources(**names),
-        {role: track.message_type for role, track in inputs.items()},
+        {role: series.message_type for role, series in inputs.items()},
         feature_names,
-        tracks.get("reference"),
+        streams.get("reference"),
         tuple(container.notes),
+        camera_type,
     )
 
 
@@ -75,7 +89,10 @@ def _choose(
     container: Bag | TextFolder, sources: Sources, like: InputDescription | None, reference: bool
 ) -> dict[str, str]:
     """Take the named source, else the one that the model remembers, else the default."""
-    roles = [*(INPUT_ROLES if like is None else like.types), *["reference"] * reference]
+    needed = [] if like is None else [*like.types, *["camera"] * bool(like.camera_type)]
+    roles = [*(needed or (*INPUT_ROLES, "camera")), *["reference"] * reference]
+    if like and sources.camera not in (None, NONE) and not like.camera_type:
+        raise RecordingError("the model was trained without a camera; train one with --camera")
     names = {role: name for role, name in sources if name and role in roles}
     for role in roles:
         remembered = like and getattr(like.sources, role)
@@ -83,11 +100,17 @@ def _choose(
             names[role] = remembered
     for role in sorted(roles, key=lambda role: role == "image"):
         # Most bags hold a camera's images, so they count only if asked for or if nothing else does.
-        if role == "image" and like is None and role not in names and set(names) - {"reference"}:
+        if role == "image" and like is None and role not in names and names.keys() & INPUT_ROLES:
+            continue
+        if role == "camera" and "pose" not in names:
+            if names.pop(role, NONE) != NONE:
+                raise RecordingError(
+                    f"{container.path}: --camera needs poses to track; name --pose"
+                )
             continue
         name = names.get(role) or container.default(role, names)
         if name is None or name == NONE:
-            if like is not None and role in like.types:
+            if role in needed:
                 raise RecordingError(
                     f"{container.path} lacks the model's {role}; {container.choices(role)}; "
                     f"name one with --{role}"
@@ -101,51 +124,51 @@ def _choose(
 
 
 def _features(
-    path: Path, track: Track, like: InputDescription | None
+    path: Path, series: Series, like: InputDescription | None
 ) -> tuple[tuple[str, ...], Floats]:
     """Return the features' names and values; named columns are put in the model's order."""
-    width = track.values.shape[1]
-    names = track.columns or ("",) * width
+    width = series.values.shape[1]
+    names = series.columns or ("",) * width
     if not width:
         raise RecordingError(
-            f"{path}: {track.name} holds no numbers; leave it out with --features none"
+            f"{path}: {series.name} holds no numbers; leave it out with --features none"
         )
     if like is None:
-        return names, track.values
+        return names, series.values
     found, wanted = (feature_keys(group) for group in (names, like.feature_names))
     if found != wanted and all(found) and all(wanted):
         if missing := [name for name in wanted if found.count(name) != 1]:
             raise RecordingError(
-                f"{path}: {track.name} needs one column {missing[0]!r}; "
+                f"{path}: {series.name} needs one column {missing[0]!r}; "
                 f"the model takes {', '.join(like.feature_names[:20])}"
             )
-        return like.feature_names, track.values[:, [found.index(name) for name in wanted]]
+        return like.feature_names, series.values[:, [found.index(name) for name in wanted]]
     if width != len(wanted):
         raise RecordingError(
-            f"{path}: {track.name} has {width} features, but the model takes {len(wanted)}"
+            f"{path}: {series.name} has {width} features, but the model takes {len(wanted)}"
         )
-    return names, track.values
+    return names, series.values
 
 
-def _join(tracks: Mapping[str, Track], values: Mapping[str, Floats]) -> Frames:
-    """Pair the tracks as the node would. There is one frame for each row of the first."""
-    lead_role, lead = next(iter(tracks.items()))
+def _join(streams: Mapping[str, Series], values: Mapping[str, Floats]) -> Frames:
+    """Pair the streams as the node would. There is one frame for each row of the first."""
+    lead_role, lead = next(iter(streams.items()))
     count = len(lead.values)
-    if all(np.array_equal(track.stamps_ns, lead.stamps_ns) for track in tracks.values()):  # type: ignore[arg-type]
-        faults = [""] * count
-        for track in reversed(list(tracks.values())):
-            for row, fault in track.faults.items():
+    if all(np.array_equal(series.stamps_ns, lead.stamps_ns) for series in streams.values()):  # type: ignore[arg-type]
+        faults = [NO_REASON] * count
+        for series in reversed(list(streams.values())):
+            for row, fault in series.faults.items():
                 faults[row] = fault
     else:
         gaps = np.diff(lead.times_ns)
         period = float(np.median(gaps[gaps > 0])) / NS_PER_SECOND if (gaps > 0).any() else 1.0
-        pairing, faults = Pairing(list(tracks), skew_for(period)), []
-        rows = {role: np.zeros(count, np.int64) for role in tracks}
-        for index, group in enumerate(_groups(pairing, tracks, lead_role)):
+        pairing, faults = Pairing(list(streams), skew_for(period)), []
+        rows = {role: np.zeros(count, np.int64) for role in streams}
+        for index, group in enumerate(_groups(pairing, streams, lead_role)):
             faults.append(pairing.fault(group))
             for role, arrival in group.items():
                 rows[role][index] = arrival.part.values
-        values = {role: values[role][rows[role]] for role in tracks}
+        values = {role: values[role][rows[role]] for role in streams}
     frame_ids = lead.frame_ids
     return Frames(
         lead.times_ns,
@@ -153,22 +176,22 @@ def _join(tracks: Mapping[str, Track], values: Mapping[str, Floats]) -> Frames:
         values.get("features"),
         frame_ids,
         faults,
-        values.get("image"),
+        images=values.get("image"),
     )
 
 
 def _groups(
-    pairing: Pairing, tracks: Mapping[str, Track], lead: str
+    pairing: Pairing, streams: Mapping[str, Series], lead: str
 ) -> Iterator[dict[str, Arrival]]:
     """Feed row numbers to the pairing in order of arrival; on a tie, partners come first."""
-    roles = sorted(tracks, key=lambda role: role == lead)
-    times = np.concatenate([tracks[role].arrivals_ns for role in roles])
-    owners = np.repeat(np.arange(len(roles)), [len(tracks[role].values) for role in roles])
-    rows = np.concatenate([np.arange(len(tracks[role].values)) for role in roles])
+    roles = sorted(streams, key=lambda role: role == lead)
+    times = np.concatenate([streams[role].arrivals_ns for role in roles])
+    owners = np.repeat(np.arange(len(roles)), [len(streams[role].values) for role in roles])
+    rows = np.concatenate([np.arange(len(streams[role].values)) for role in roles])
     for index in np.argsort(times, kind="stable"):
         role, row = roles[owners[index]], int(rows[index])
-        track = tracks[role]
-        stamp_ns = None if track.stamps_ns is None else int(track.stamps_ns[row])
-        part = Part(stamp_ns, row, fault=track.faults.get(row, ""))
+        series = streams[role]
+        stamp_ns = None if series.stamps_ns is None else int(series.stamps_ns[row])
+        part = Part(stamp_ns, row, fault=series.faults.get(row, NO_REASON))
         yield from pairing.add(role, Arrival(int(times[index]), part))
     yield from pairing.flush()

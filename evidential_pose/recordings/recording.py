@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from evidential_pose.frames import Frames
-from evidential_pose.inputs.description import Sources
-from evidential_pose.recordings.track import Track
+from evidential_pose.model.inputs import Sources
+from evidential_pose.recordings.series import Series
+from evidential_pose.runtime.frames import Frames
 
 STILL = "still:"
 """Before a reference: it is the pose of a moving camera, and the object stands still."""
@@ -30,9 +30,10 @@ class Recording:
     types: dict[str, str]
     """The message type of each input role."""
     feature_names: tuple[str, ...]
-    reference: Track | None
+    reference: Series | None
     notes: tuple[str, ...] = ()
     """What the user should know about the reading."""
+    camera_type: str = ""
 
     @property
     def frame_id(self) -> str:

@@ -8,11 +8,9 @@ import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Ints
 from evidential_pose.errors import RecordingError
-from evidential_pose.inputs.description import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
-from evidential_pose.inputs.images import ImageFormat, decode
-from evidential_pose.inputs.stream import LOOP_NS
-from evidential_pose.limits import MAX_FEATURES
+from evidential_pose.limits import LOOP_NS, MAX_FEATURES
 from evidential_pose.messages.parts import Part
+from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.recordings.formats import (
     KITTI_COLUMNS,
     kitti_poses,
@@ -21,14 +19,17 @@ from evidential_pose.recordings.formats import (
     time_column,
     to_stamps,
 )
+from evidential_pose.recordings.series import ImageSeriesBuilder, Series
 from evidential_pose.recordings.table import Table, read_lines
-from evidential_pose.recordings.track import ImageTrackBuilder, Track
+from evidential_pose.runtime.images import ImageFormat, decode
+from evidential_pose.runtime.reasons import Kind, Reason
 
 DEFAULT_FILES = {
     "pose": "estimate.tum",
     "features": "features.csv",
     "image": "images.txt",
     "reference": "reference.tum",
+    "camera": "camera.tum",
 }
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
 _IMAGE_LINE = re.compile(
@@ -37,7 +38,7 @@ _IMAGE_LINE = re.compile(
 
 
 class TextFolder:
-    """Offers the files of a folder as tracks."""
+    """Offers the files of a folder as streams."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,10 +60,10 @@ class TextFolder:
         """Describe what could serve a role."""
         return f"its files are {', '.join(sorted(self._files)[:12]) or 'none'}"
 
-    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Track]:
-        """Read a track for each role."""
+    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Series]:
+        """Read a series for each role."""
         return {
-            role: self._images(name, image_size) if role == "image" else self._track(role, name)
+            role: self._images(name, image_size) if role == "image" else self._series(role, name)
             for role, name in names.items()
         }
 
@@ -84,8 +85,8 @@ class TextFolder:
         seconds, files = zip(*rows, strict=True)
         return to_stamps(path, np.array(seconds, np.longdouble)), [path.parent / f for f in files]
 
-    def _images(self, name: str, size: ImageFormat | int) -> Track:
-        builder = ImageTrackBuilder(name, IMAGE, size)
+    def _images(self, name: str, size: ImageFormat | int) -> Series:
+        builder = ImageSeriesBuilder(name, IMAGE, size)
         stamps, files = self.image_files(name)
         for arrival, stamp, file in zip(
             _arrivals(stamps).tolist(), stamps.tolist(), files, strict=True
@@ -93,7 +94,9 @@ class TextFolder:
             try:
                 part = Part(stamp, decode(file.read_bytes()))
             except OSError:
-                part = Part(stamp, None, fault=f"invalid: cannot read the image {file}")
+                part = Part(
+                    stamp, None, fault=Reason(Kind.INVALID, f"cannot read the image {file}")
+                )
             builder.add(arrival, part)
         return builder.build()
 
@@ -113,18 +116,18 @@ class TextFolder:
             )
         return to_stamps(times, seconds)
 
-    def _track(self, role: str, name: str) -> Track:
+    def _series(self, role: str, name: str) -> Series:
         path = self._file(name)
         table = Table(path)
         header = next((h for h in table.headers if time_column(h) is not None), [])
         if role != "features" and not header and table.width == KITTI_COLUMNS:
             values = kitti_poses(table)
             stamps = self._kitti_stamps(path, len(values))
-            return Track(name, POSE_STAMPED, stamps, stamps, values)
+            return Series(name, POSE_STAMPED, stamps, stamps, values)
         stamps = read_stamps(table, header)
         arrivals = _arrivals(stamps)
         if role != "features":
-            return Track(name, POSE_STAMPED, arrivals, stamps, read_poses(table, header))
+            return Series(name, POSE_STAMPED, arrivals, stamps, read_poses(table, header))
         if not header:
             raise RecordingError(f"{path} needs a header row with a column `t`, in seconds")
         columns = sorted(set(range(len(header))) - {time_column(header)})
@@ -136,7 +139,7 @@ class TextFolder:
             )
             columns.remove(index)
         names = tuple(header[index] for index in columns)
-        return Track(name, FLOAT64_ARRAY, arrivals, stamps, table.numbers(columns), names)
+        return Series(name, FLOAT64_ARRAY, arrivals, stamps, table.numbers(columns), names)
 
 
 def _arrivals(stamps: Ints) -> Ints:

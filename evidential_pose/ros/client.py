@@ -19,8 +19,8 @@ from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages.parts import pose_and_covariance_part
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED
+from evidential_pose.runtime.reasons import Action, Kind, Reason, action_for
 from evidential_pose.settings import Tolerance
-from evidential_pose.takeover.reasons import Action, action_for
 
 
 class Answer(NamedTuple):
@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
     action: Action
     risk: float
-    reason: str
+    reason: Reason
 
 
 def _call(client: Any, request: Any, deadline: float) -> Any:
@@ -110,10 +110,11 @@ class PlannerClient:
         if reply and not reply.result.successful:
             raise SettingsError(reply.result.reason)
         if not (reply := reply and _call(self._verdict, Trigger.Request(), deadline)):
-            return Answer("call_person", 1.0, f"stale: {self._target} does not answer")
+            return Answer("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
         verdict = json.loads(reply.message)
         self._flag = (not reply.success, time.monotonic())
-        return Answer(action_for(verdict["reason"]), verdict["risk"], verdict["reason"])
+        reason = Reason.of(verdict["reason"])
+        return Answer(action_for(reason), verdict["risk"], reason)
 
     def _on_flag(self, message: Any) -> None:
         self._flag = (message.data, time.monotonic())

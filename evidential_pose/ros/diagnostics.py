@@ -7,10 +7,10 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
-from evidential_pose.estimates import Estimate
 from evidential_pose.ros.runtime import lean_publisher
+from evidential_pose.runtime.estimates import Estimate
+from evidential_pose.runtime.reasons import Reason
 from evidential_pose.takeover.box import AXIS_NAMES
-from evidential_pose.takeover.reasons import kind_of
 
 PERIOD = 1.0
 
@@ -35,7 +35,7 @@ class Diagnostics:
         self._frames += 1
         self._busy += seconds
         if estimate.pose is None:
-            self._counts[f"dropped_{kind_of(estimate.reason)}"] += 1
+            self._counts[f"dropped_{estimate.reason.word}"] += 1
         else:
             self._counts["served"] += 1
             self._latest = estimate
@@ -44,9 +44,9 @@ class Diagnostics:
         """Note messages that a full queue or the transport dropped before they were seen."""
         self._counts["dropped_overflow"] += messages
 
-    def report(self, reason: str) -> None:
+    def report(self, reason: Reason) -> None:
         """Publish if it is due."""
-        kind, elapsed = kind_of(reason), time.monotonic() - self._since
+        kind, elapsed = reason.word, time.monotonic() - self._since
         if elapsed >= PERIOD:
             self._rates["input_rate_hz"] = self._frames / elapsed
             self._rates["latency_ms"] = 1e3 * self._busy / max(self._frames, 1)
@@ -54,13 +54,13 @@ class Diagnostics:
         elif kind == self._kind:
             return
         self._kind = kind
-        values = {"reason": reason, "takeover": str(bool(reason)), "device": self.device}
+        values = {"reason": str(reason), "takeover": str(bool(reason)), "device": self.device}
         values |= {name: str(count) for name, count in self._counts.items()}
         values |= {name: f"{number:.4g}" for name, number in (self._rates | self._stds()).items()}
         status = DiagnosticStatus(
             level=DiagnosticStatus.WARN if reason else DiagnosticStatus.OK,
             name=f"{self._node.get_fully_qualified_name().lstrip('/')}: takeover",
-            message=reason or "autonomous",
+            message=str(reason) or "autonomous",
             hardware_id=self.device,
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )

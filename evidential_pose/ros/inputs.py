@@ -10,14 +10,16 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 
 from evidential_pose.errors import EvidentialPoseError, SettingsError
-from evidential_pose.frames import Frame
-from evidential_pose.inputs.description import InputDescription
 from evidential_pose.messages.decoders import DETECTIONS, Decoder, decoder_for, split_source
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.ros.camera import CameraInput
 from evidential_pose.ros.parameters import declare_fixed
-from evidential_pose.ros.runtime import STATIC, message_class
+from evidential_pose.ros.runtime import STATIC, message_class, take
+from evidential_pose.runtime.frames import Frame
+from evidential_pose.runtime.reasons import Kind, Reason
 
 DEPTHS = {"pose": 200, "features": 200, "image": 4}
 CATCH_UP = 0.01
@@ -58,8 +60,9 @@ class Inputs:
             self._types[role] = first.setdefault(node.resolve_topic_name(f"input/{role}"), kind)
         self._pairing = Pairing(list(self._types), skew_for(trained.period))
         self._follower: TransformFollower | None = None
-        self._subscriptions = {role: self._subscribe(role) for role in self._types}
         self._heard_ns = dict.fromkeys(self._types, 0)
+        self.camera = CameraInput(node, trained, deliver) if trained.camera_type else None
+        self._subscriptions = {role: self._subscribe(role) for role in self._types}
 
     def silence(self) -> str:
         """Say which topic has been silent longest."""
@@ -121,9 +124,7 @@ class Inputs:
         """Take one message from each queue that has any, and say whether one had."""
         found = False
         for role, subscription in self._subscriptions.items():
-            with subscription.handle:
-                taken = subscription.handle.take_message(subscription.msg_type, False)
-            if taken:
+            if taken := take(subscription):
                 found = True
                 self._receive(role, *taken)
         return found
@@ -138,22 +139,22 @@ class Inputs:
         try:
             part = decoder(message)
         except SettingsError as error:
-            part = Part(None, (), fault=f"invalid: {error}")
+            part = Part(None, (), fault=Reason(Kind.INVALID, f"{error}"))
         if part is None:
             return
         self._heard_ns[role] = time.monotonic_ns()
         # The time of reception still pairs messages that waited in a queue.
         arrival = Arrival(info["received_timestamp"] or time.time_ns(), part)
         for group in self._pairing.add(role, arrival):
-            stamp_ns, _, frame_id, _ = next(iter(group.values())).part
+            lead = next(iter(group.values()))
             values = {name: member.part.values for name, member in group.items()}
-            self._deliver(
-                Frame(
-                    self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
-                    values.get("pose"),
-                    values.get("features"),
-                    frame_id,
-                    self._pairing.fault(group),
-                    values.get("image"),
-                )
+            stamp_ns = lead.part.stamp_ns
+            frame = Frame(
+                self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
+                pose=values.get("pose"),
+                features=values.get("features"),
+                frame_id=lead.part.frame_id,
+                fault=self._pairing.fault(group),
+                image=values.get("image"),
             )
+            self.camera.add(lead.time_ns, frame) if self.camera else self._deliver(frame)

@@ -20,17 +20,18 @@ from evidential_pose.recordings.playback import Playback
 from evidential_pose.ros.isolation import isolate
 from evidential_pose.ros.replay import replay
 from evidential_pose.ros.runtime import ros_context
+from evidential_pose.runtime.reasons import Reason
 from evidential_pose.simulation import START_NS, TOPICS
 
 START_TIMEOUT = 60.0
 
 
-def run_live(model: Path, bag: Path, tell: Callable[[float, str], None]) -> int:
+def run_live(model: Path, bag: Path, tell: Callable[[float, Reason], None]) -> int:
     """Call `tell` with the run's time and each reason of the node. Return the poses received."""
     isolate(os.environ)
     command = [sys.executable, "-m", "evidential_pose.ros.main", "--ros-args"]
     command += ["-p", f"model:={model.name}", "--log-level", "warn"]
-    for role in ("pose", "features"):
+    for role in ("pose", "features", "camera"):
         command += ["-r", f"input/{role}:={TOPICS[role]}"]
     seconds: list[float] = []
     heard: list[str] = []
@@ -41,7 +42,7 @@ def run_live(model: Path, bag: Path, tell: Callable[[float, str], None]) -> int:
 
     def on_diagnostics(message: Any) -> None:
         heard.append(next(item.value for item in message.status[0].values if item.key == "reason"))
-        tell(seconds[-1] if seconds else 0.0, heard[-1])
+        tell(seconds[-1] if seconds else 0.0, Reason.of(heard[-1]))
 
     with ros_context(), subprocess.Popen(command, cwd=model.parent) as process:
         try:

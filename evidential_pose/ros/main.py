@@ -5,6 +5,7 @@ import sys
 
 from evidential_pose.errors import EvidentialPoseError
 from evidential_pose.ros import require_ros
+from evidential_pose.runtime.reasons import Kind, Reason
 
 
 def main() -> int:
@@ -35,7 +36,7 @@ def _serve(signals: list[int]) -> None:
             while not signals:  # The heartbeat wakes this loop.
                 executor.spin_once()
         finally:
-            node.hand_over("shutdown: the node has stopped")
+            node.hand_over(Reason(Kind.SHUTDOWN, "the node has stopped"))
             node.destroy_node()
 
 

@@ -13,17 +13,18 @@ from rclpy.parameter import Parameter
 from std_srvs.srv import Trigger
 
 from evidential_pose.errors import SettingsError
-from evidential_pose.estimates import Estimate
-from evidential_pose.frames import Frame
-from evidential_pose.inputs.stream import LATE
 from evidential_pose.messages import cdr
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise, serialise_planar
-from evidential_pose.model_file import load_model
-from evidential_pose.predictor import Predictor
+from evidential_pose.model.file import load_model
+from evidential_pose.model.manifest import CAVEATS
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, lean_publisher
+from evidential_pose.runtime.estimates import Estimate
+from evidential_pose.runtime.frames import Frame
+from evidential_pose.runtime.predictor import Predictor
+from evidential_pose.runtime.reasons import Kind, Reason
 
 OUTPUT_DEPTH = 100
 
@@ -33,11 +34,13 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("evidential_pose")
-        self._outputs = [
-            lean_publisher(self, kind, f"~/{name}", LATCHED if name == "takeover" else OUTPUT_DEPTH)
+        self._outputs = {
+            name: lean_publisher(
+                self, kind, f"~/{name}", LATCHED if name == "takeover" else OUTPUT_DEPTH
+            )
             for name, kind in OUTPUT_TYPES.items()
-        ]
-        self._takeover, self._risk = self._outputs[:2]
+        }
+        self._takeover, self._risk = self._outputs["takeover"], self._outputs["risk"]
         self._takeover.publish(cdr.boolean(True))
 
         path = declare_fixed(self, "model", "", "The file that `evidential-pose train` wrote.")
@@ -62,6 +65,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
         self.add_on_set_parameters_callback(self._on_parameters)
         self.create_service(Trigger, "~/acknowledge", self._on_acknowledge)
+        self.create_service(Trigger, "~/reset", self._on_reset)
         self.create_service(Trigger, "~/verdict", self._on_verdict)
         # A ROS-time timer would stall with /clock, and leave the flag down over a dead input.
         self.create_timer(
@@ -69,10 +73,10 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         )
         self._on_heartbeat()
         for caveat in self._predictor.model.manifest.summary.caveats:
-            self.get_logger().warning(f"in training, {caveat}")
+            self.get_logger().warning(f"in training, {CAVEATS[caveat]}")
         self.get_logger().info(f"serving {path} on {self._predictor.engine.device}")
 
-    def hand_over(self, cause: str) -> None:
+    def hand_over(self, cause: Reason) -> None:
         """Leave the flag up for good, and wait briefly until listeners have it."""
         self._predictor.interrupt(cause)
         self._publish_flag()
@@ -85,25 +89,27 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
                 frame, self.get_clock().now().nanoseconds if aged else None
             )
         except Exception as error:  # The flag must go up and stay heard, whatever broke.
-            self._predictor.interrupt(f"fault: {type(error).__name__}: {error}")
-            self.get_logger().error(self._predictor.flag.reason, throttle_duration_sec=5.0)
+            self._predictor.interrupt(Reason(Kind.FAULT, f"{type(error).__name__}: {error}"))
+            self.get_logger().error(str(self._predictor.flag.reason), throttle_duration_sec=5.0)
             estimate = Estimate(frame.stamp_ns, 1.0, self._predictor.flag.reason)
-        if estimate.reason != LATE:
+        if estimate.reason.kind is not Kind.LATE:
             self._last_input = start
-            for publisher, data in zip(self._outputs, serialise(estimate), strict=False):
-                publisher.publish(data)
+            for name, data in serialise(estimate).items():
+                self._outputs[name].publish(data)
             if self._planar and estimate.pose is not None:
                 self._planar.publish(serialise_planar(estimate))
         self._diagnostics.count(estimate, time.monotonic() - start)
         self._diagnostics.report(self._predictor.flag.reason)
 
     def _on_heartbeat(self) -> None:
+        if self._inputs.camera:
+            self._inputs.camera.tick()
         self._check_for_silence()
         self._publish_flag()
 
     def _check_for_silence(self) -> None:
         if time.monotonic() - self._last_input > self._predictor.settings.input_timeout:
-            self._predictor.interrupt(f"stale: {self._inputs.silence()}")
+            self._predictor.interrupt(Reason(Kind.STALE, f"{self._inputs.silence()}"))
             self._risk.publish(cdr.float32(1.0))
             self._inputs.follow_publishers()
 
@@ -123,6 +129,15 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._risk.publish(cdr.float32(risk))
         return SetParametersResult(successful=True)
 
+    def _on_reset(self, _: Any, response: Any) -> Any:
+        if self._inputs.camera:
+            self._inputs.camera.discard_waiting()
+        self._predictor.reset()
+        self._publish_flag()
+        self._risk.publish(cdr.float32(1.0))
+        response.success, response.message = True, str(self._predictor.flag.reason)
+        return response
+
     def _on_verdict(self, _: Any, response: Any) -> Any:
         self._check_for_silence()
         reason = self._predictor.flag.reason
@@ -133,6 +148,6 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
     def _on_acknowledge(self, _: Any, response: Any) -> Any:
         self._check_for_silence()
         response.success = self._predictor.flag.acknowledge()
-        response.message = self._predictor.flag.reason
+        response.message = str(self._predictor.flag.reason)
         self._publish_flag()
         return response

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import rclpy
 from rclpy.event_handler import PublisherEventCallbacks
@@ -45,3 +45,10 @@ def lean_publisher(node: Node, kind: str, topic: str, qos: QoSProfile | int) -> 
     """Return a publisher without rclpy's default event handlers, which every spin would poll."""
     events = PublisherEventCallbacks(use_default_callbacks=False)
     return node.create_publisher(message_class(kind), topic, qos, event_callbacks=events)
+
+
+def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
+    """Return a waiting message and its info, without a round through the executor."""
+    with subscription.handle:
+        taken = subscription.handle.take_message(subscription.msg_type, False)
+    return cast("tuple[Any, dict[str, Any]] | None", taken)

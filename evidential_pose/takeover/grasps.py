@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import SettingsError
-from evidential_pose.inputs.stream import QUATERNION_SLACK
-from evidential_pose.model_file import Model
+from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.poses import covariance_in_body
+from evidential_pose.limits import QUATERNION_SLACK
+from evidential_pose.model.file import Model
 from evidential_pose.settings import Tolerance
-from evidential_pose.takeover.box import Box, box_matrices, in_body
-from evidential_pose.takeover.risk import box_risk
+from evidential_pose.takeover.box import Box, grasp_maps
+from evidential_pose.takeover.risk import RiskModel
 
 
 class Ranking(NamedTuple):
@@ -55,12 +57,11 @@ def rank_grasps(
         raise SettingsError("a pose's quaternion is not of length 1; give x, y, z, qx, qy, qz, qw")
     if len(widths) not in (1, len(grasps)) or not (widths > 0).all():
         raise SettingsError(f"half_widths needs one row or {len(grasps)}, of numbers above 0")
-    predictive = model.manifest.predictive
-    body = in_body(matrix.reshape(6, 6), pose)
+    predictive, free_axis = model.manifest.predictive, model.manifest.inputs.symmetry().free_axis
+    body = covariance_in_body(matrix.reshape(6, 6), pose)
     body = Box(Tolerance(fixed_covariance=tuple(fixed_covariance))).widened(body, pose, predictive)
-    boxes = box_matrices(grasps, widths, model.manifest.inputs.symmetry().free_axis)
-    try:
-        risk = box_risk(boxes @ body @ boxes.swapaxes(1, 2), predictive)
-    except np.linalg.LinAlgError as error:
-        raise SettingsError("the covariance is not positive definite") from error
+    if np.isnan(ellipsoids(np.zeros((1, 6)), body).distances[0]):
+        raise SettingsError("the covariance is not positive definite")
+    boxes = grasp_maps(grasps, free_axis) / widths[..., None]
+    risk = RiskModel(predictive, free_axis)(boxes, body).risk
     return Ranking(risk, np.argsort(risk, kind="stable"))

@@ -1,15 +1,23 @@
 """The probability that an error, seen at the grasp frame, leaves the tolerance box."""
 
+import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Floats
-from evidential_pose.model_file import Predictive
+from evidential_pose.arrays import Floats, Ints, Singles
+from evidential_pose.geometry.ellipsoids import cholesky, congruent
+from evidential_pose.kernels import kernel
+from evidential_pose.model.manifest import Predictive
+from evidential_pose.takeover.box import NO_AXIS, Box
 
 
-def _directions(count: int = 127, generator: int = 34) -> Floats:
-    """Return (6, count) unit vectors: a Korobov lattice laid evenly over half of the sphere."""
+def _directions(count: int = 383, generator: int = 37) -> Floats:
+    """Return (6, count) unit vectors: a Korobov lattice laid evenly over half of the sphere.
+
+    Of all generators for this count, this one came nearest to sampling: within 0.011.
+    """
     directions = np.ones((6, count))
     for axis, span in enumerate(np.pi * np.array([0.5, 1, 1, 1, 2])):
         shares = (np.arange(count) * generator**axis % count + 0.5) / count
@@ -23,27 +31,114 @@ def _directions(count: int = 127, generator: int = 34) -> Floats:
 
 
 DIRECTIONS = _directions().astype(np.float32)
+DIRECTION_COUNT = DIRECTIONS.shape[1]
 STEPS = 2**15
-_SHARES = np.full(DIRECTIONS.shape[1], 1 / DIRECTIONS.shape[1])
-_PADDING = 1e-9 * np.eye(6)
-_STRETCH = 1 + _PADDING
+PADDING = 1e-9
+"""Keeps a freed axis, and rounding, from making a covariance singular."""
 
 
-def box_risk(covariances: Floats, predictive: Predictive) -> Floats:
-    """Return the (n,) risk for (n, 6, 6) covariances in half-widths, as `Box` maps.
+class Risks(NamedTuple):
+    """One of each for each covariance."""
 
-    Along each direction the Student-t's mass beyond the wall of the box has a closed form, so
-    only directions are summed. The widest axis goes first, where the lattice is finest.
-    """
-    order = (-covariances.diagonal(0, 1, 2)).argsort()
-    padded = covariances * _STRETCH + _PADDING
-    ordered = padded[np.arange(len(order))[:, None, None], order[..., None], order[:, None]]
-    factors = np.linalg.cholesky(ordered).astype(np.float32).transpose(1, 0, 2).reshape(-1, 6)
-    reach = np.abs(factors @ DIRECTIONS).reshape(6, len(order), DIRECTIONS.shape[1]).max(0)
-    steps = np.fmax(STEPS / (1 + reach), 0).astype(np.int32)  # An overflow's NaN is a sure miss.
-    beyond = _mass_beyond(predictive.dof, predictive.scale).take(steps)
-    risk: Floats = beyond @ _SHARES
-    return risk
+    risk: Floats
+    axes: Ints
+    """The box's axis along which the error is widest."""
+    sizes: Floats
+    """The log of the covariance's size, which no tolerance changes: the mean of position's and
+    rotation's log standard deviation."""
+
+
+class RiskModel:
+    """Reads the risk from a covariance. A wider tolerance never has a higher one."""
+
+    def __init__(self, predictive: Predictive, free_axis: Floats = NO_AXIS) -> None:
+        self.predictive, self._free_axis = predictive, free_axis
+        self._beyond = _mass_beyond(predictive.dof, predictive.scale)
+        head = predictive.head
+        self._knots = np.array([head.sizes, head.offsets, head.slopes] if head else [(), (), ()])
+
+    def __call__(self, maps: Floats, covariances: Floats) -> Risks:
+        """Take (n, 6, 6) maps to half-widths and covariances in the body; either may be single."""
+        maps = np.ascontiguousarray(maps).reshape(-1, 6, 6)
+        covariances = np.ascontiguousarray(covariances).reshape(-1, 6, 6)
+        tables = DIRECTIONS, self._beyond, self._knots
+        return Risks(*_risks(maps, covariances, self._free_axis, *tables))
+
+    def in_box(self, box: Box, covariances: Floats, poses: Floats) -> Risks:
+        """Return the risks of the poses under one tolerance, its fixed covariance included."""
+        return self(box.matrix, box.widened(covariances, poses, self.predictive))
+
+
+@kernel
+def _size(covariance: Floats, free_axis: Floats) -> float:
+    position = rotation = 0.0
+    for i in range(3):
+        position += covariance[i, i]
+        for j in range(3):
+            rotation += ((i == j) - free_axis[i] * free_axis[j]) * covariance[3 + i, 3 + j]
+    return (math.log(position / 3) + math.log(abs(rotation) / 3)) / 4
+
+
+@kernel
+def _mass_outside(factor: Floats, directions: Singles, beyond: Floats, scratch: Singles) -> float:
+    """The mass beyond the wall has a closed form along each direction, so only those are summed."""
+    reach, along = scratch[0], scratch[1]
+    reach[:] = 0
+    for i in range(6):
+        along[:] = 0
+        for j in range(i + 1):
+            weight = np.float32(factor[i, j])
+            for k in range(DIRECTION_COUNT):
+                along[k] += weight * directions[j, k]
+        for k in range(DIRECTION_COUNT):
+            reach[k] = max(reach[k], abs(along[k]))
+    for k in range(DIRECTION_COUNT):
+        along[k] = np.float32(STEPS) / (np.float32(1) + reach[k])
+    total = 0.0
+    for k in range(DIRECTION_COUNT):
+        total += beyond[np.uint32(along[k])]
+    return float(total / DIRECTION_COUNT)
+
+
+@kernel
+def _corrected(risk: float, size: float, knots: Floats) -> float:
+    """Shift and stretch the log odds, by amounts that are interpolated between sizes."""
+    after = 1
+    while after < knots.shape[1] - 1 and knots[0, after] < size:
+        after += 1
+    low, high = knots[:, after - 1], knots[:, after]
+    share = min(max((size - low[0]) / (high[0] - low[0]), 0.0), 1.0)
+    offset, slope = low[1] + share * (high[1] - low[1]), low[2] + share * (high[2] - low[2])
+    return float(1 / (1 + math.exp(-offset) * ((1 - risk) / risk) ** slope))
+
+
+@kernel
+def _risks(
+    maps: Floats,
+    covariances: Floats,
+    free_axis: Floats,
+    directions: Singles,
+    beyond: Floats,
+    knots: Floats,
+) -> tuple[Floats, Ints, Floats]:
+    count = len(covariances) if len(maps) == 1 else len(maps)
+    risks, axes, sizes = np.ones(count), np.zeros(count, np.int64), np.empty(count)
+    in_box, factor = np.empty((6, 6)), np.empty((6, 6))
+    scratch = np.empty((2, DIRECTION_COUNT), np.float32)
+    for n in range(count):
+        covariance = covariances[n % len(covariances)]
+        congruent(maps[n % len(maps)], covariance, in_box)
+        sizes[n] = _size(covariance, free_axis)
+        for i in range(6):
+            in_box[i, i] += PADDING * (1 + in_box[i, i])
+            if in_box[i, i] > in_box[axes[n], axes[n]]:
+                axes[n] = i
+        # Anything beyond float32 is a sure miss.
+        if in_box[axes[n], axes[n]] < 1e30 and cholesky(in_box, factor):
+            risks[n] = _mass_outside(factor, directions, beyond, scratch)
+            if knots.shape[1]:
+                risks[n] = _corrected(risks[n], sizes[n], knots)
+    return risks, axes, sizes
 
 
 @lru_cache(maxsize=16)

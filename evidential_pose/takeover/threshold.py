@@ -1,92 +1,114 @@
-"""The highest risk that may be accepted, judged by what happened on held-out recordings."""
+"""Which risks may be accepted, judged by what happened on held-out recordings.
+
+Every bound here only falls as the tolerance widens, and the order of frames by size does not depend
+on the tolerance. So whatever one tolerance or level accepts, every wider one accepts too.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints
-from evidential_pose.model_file import Holdout, Predictive
-from evidential_pose.takeover.box import Box, transport
-from evidential_pose.takeover.risk import box_risk
+from evidential_pose.arrays import Bools, Floats
+from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.poses import adjoint
+from evidential_pose.model.file import Holdout
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.risk import RiskModel
 
-Z = 1.0
-"""Standard errors in the bound: one-sided 84% confidence."""
-CUTS = 50
-HEADROOM = 2.0
-"""The promise is on the mean, so one frame's risk may be up to this many times `max_risk`."""
+HEADROOM = 4.0
+"""`max_risk` bounds a mean, so one frame may have up to this many times its odds."""
+TRUST = 0.5
+"""The weight of a held-out frame's risk beside whether it missed. Misses come in long runs, so
+a few recordings' count is noisy; the risk is smooth, but only as right as the model."""
+NEW_RUN = 0.5
+"""Recordings that a bound adds, missing as often as all frames do. A few recordings that happen to
+pass cleanly prove little where others fail."""
 CORRELATED = 10
 """Neighbouring frames that count as one, at the least."""
+UNFORESEEN = 50.0
+"""A squared Mahalanobis distance: twice the radius of the 95% ellipsoid."""
+STEPS = 100
+"""The sizes that are tried: the percentiles."""
+SIZE_SLACK, RISK_SLACK = 15, 1.5
+"""How far beyond its limits a frame may be, and not raise a flag that is down: in percentiles of
+size, and as a multiple of the risk. About what these flicker by from one frame to the next."""
 
 
-def _within_recordings(surprises: Floats, groups: Ints) -> float:
-    """Return the correlation between two frames of one recording, in the misses less the risk."""
-    centred = surprises - surprises.mean()
-    counts, sums, squares = (np.bincount(groups, w) for w in (None, centred, centred**2))
-    pairs = (counts * (counts - 1)).sum() * centred.var()
-    return max(0.0, float((sums**2 - squares).sum() / (pairs + 1e-12)))
+class Threshold(NamedTuple):
+    """The limit on a frame's risk, which is higher for a frame with a small covariance."""
+
+    sure: float
+    """For any frame: `max_risk`, less the misses that no covariance foresaw."""
+    highest: float
+    size: float
+    """Frames up to this size missed seldom enough, together, to be allowed the highest risk."""
+    marginal_size: float
+
+    @property
+    def accepts_nothing(self) -> bool:
+        """Whether the data supports no frame at all."""
+        return self.sure <= 0 and self.size == -math.inf
+
+    def limit(self, size: float) -> float:
+        """Return the highest risk at which a frame of this size brings the flag down."""
+        return self.highest if size <= self.size else max(self.sure, 0.0)
+
+    def is_marginal(self, risk: float, size: float) -> bool:
+        """Say whether a frame above its limit may keep the flag down."""
+        return risk <= (self.highest if size <= self.marginal_size else RISK_SLACK * self.sure)
 
 
-class Promise:
-    """For one tolerance: which cuts on risk kept the miss rate of the accepted frames how low."""
+class PastMisses:
+    """How often the held-out frames missed one tolerance, from the smallest covariances up."""
 
-    def __init__(self, holdout: Holdout, predictive: Predictive, box: Box) -> None:
-        risk = box_risk(box.covariances(holdout.covariances, holdout.poses, predictive), predictive)
+    def __init__(self, holdout: Holdout, risk_of: RiskModel, box: Box) -> None:
+        risk, _, sizes = risk_of.in_box(box, holdout.covariances, holdout.poses)
         errors = holdout.errors
+        unforeseen = ellipsoids(errors, holdout.covariances).distances > UNFORESEEN
         if box.fixed is not None:  # The recordings did not have this error, so it is drawn.
             draws = np.random.default_rng(0).multivariate_normal(
                 np.zeros(6), box.fixed, len(errors)
             )
-            errors = errors + (transport(holdout.poses) @ draws[..., None])[..., 0]
-        order = np.argsort(risk)
-        self._risk, self._missed = risk[order], box.misses(errors)[order]
-        self._groups = np.unique(holdout.groups, return_inverse=True)[1][order]
-        self._least_inflation = max(1.0, CORRELATED / holdout.stride)
-        self._correlation = _within_recordings(self._missed - self._risk, self._groups)
-        self._quantiles = self._risk[np.arange(1, CUTS) * len(risk) // CUTS]
+            errors = errors + (adjoint(holdout.poses) @ draws[..., None])[..., 0]
+        missed, self._count = box.misses(errors), len(errors)
+        self._as_one = max(1.0, CORRELATED / holdout.stride)
+        self._sizes = np.append(np.sort(sizes)[np.arange(1, STEPS) * len(sizes) // STEPS], np.inf)
+        steps = np.searchsorted(self._sizes, sizes)
+        groups = np.unique(holdout.groups, return_inverse=True)[1]
+        counts = np.zeros((STEPS, groups.max() + 1))
+        np.add.at(counts, (steps, groups), 1)
+        counts = counts.cumsum(0)
+        frames = counts.sum(1)
+        runs, one_more = frames**2 / (counts**2).sum(1), 1 / (1 + frames / self._as_one)
 
-    def limit(self, max_risk: float) -> float | None:
-        """Return the highest cut whose bound on the miss rate is within `max_risk`."""
-        # Above `max_risk`, a cut goes no further than the held-out frames do.
-        cuts = np.union1d(self._quantiles[self._quantiles <= HEADROOM * max_risk], [max_risk])
-        passing = cuts[self._bounds(cuts) <= max_risk]
-        return float(passing[-1]) if len(passing) else None
+        def means(losses: Floats | Bools) -> Floats:
+            return np.asarray(np.bincount(steps, losses, STEPS).cumsum() / frames)
+
+        expected = means(TRUST * risk + (1 - TRUST) * missed)
+        expected = (runs * expected + NEW_RUN * expected[-1]) / (runs + NEW_RUN)
+        self._bounds = np.maximum(expected + one_more, means(missed))
+        self._least_risk = float(risk.min())
+        self._unforeseen = float(np.mean(missed & unforeseen) + one_more[-1])
+
+    def threshold(self, max_risk: float) -> Threshold:
+        """Return the limits that keep the accepted frames' misses within `max_risk`."""
+        passing = np.flatnonzero(self._bounds <= max_risk)
+        sizes = (
+            self._sizes.take(passing[-1] + np.array([0, SIZE_SLACK]), mode="clip")
+            if len(passing)
+            else [-math.inf] * 2
+        )
+        highest = HEADROOM * max_risk / (1 + (HEADROOM - 1) * max_risk)
+        return Threshold(max_risk - self._unforeseen, highest, *map(float, sizes))
 
     def shortfall(self, max_risk: float) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = np.maximum(self._bounds(self._quantiles), self._quantiles / HEADROOM).min()
+        lowest = min(self._bounds.min(), self._unforeseen + self._least_risk)
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
-        level, needed = (
-            math.ceil(lowest / step) * step,
-            self._least_inflation * Z**2 * (1 - max_risk) / max_risk,
-        )
+        level, needed = (lowest // step + 1) * step, self._as_one * (1 - max_risk) / max_risk
         remedy = "needs a wider tolerance or more runs"
-        if needed > len(self._risk):
-            remedy = f"needs over {needed:,.0f} held-out frames, not {len(self._risk)}"
+        if needed > self._count:
+            remedy = f"needs over {needed:,.0f} held-out frames, not {self._count}"
         supported = f"a max_risk of {level:.2g}" if level < 1 else "no max_risk"
         return f"the data supports {supported} here; {max_risk:g} {remedy}"
-
-    def _bounds(self, cuts: Floats) -> Floats:
-        """Bound the miss rate under each of some ascending cuts.
-
-        This is Wilson's bound, at the number of independent frames that would scatter as much as
-        the recordings do: under the cut, or over all frames if that is worse. A few recordings that
-        happen to pass a cut cleanly prove little where others fail unforeseen.
-        """
-        shape = len(cuts) + 1, self._groups.max() + 1
-        cells = np.searchsorted(cuts, self._risk) * shape[1] + self._groups
-        counts, misses = (
-            np.bincount(cells, weights, math.prod(shape)).reshape(shape).cumsum(0)[:-1]
-            for weights in (None, self._missed)
-        )
-        total = np.maximum(counts.sum(1), 1e-9)
-        rate, groups = misses.sum(1) / total, np.maximum((counts > 0).sum(1), 2)
-        scatter = ((misses - rate[:, None] * counts) ** 2).sum(1) * groups / (groups - 1) / total**2
-        inflation = 1 + self._correlation * np.maximum((counts**2).sum(1) / total - 1, 0)
-        effective = np.minimum(
-            total / np.maximum(inflation, self._least_inflation),
-            (rate * (1 - rate) + 1e-12) / (scatter + 1e-24),
-        )
-        margin = Z * np.sqrt(rate * (1 - rate) / effective + (Z / (2 * effective)) ** 2)
-        return np.asarray(
-            (rate + Z**2 / (2 * effective) + margin) / (1 + Z**2 / effective), np.float64
-        )

@@ -9,8 +9,8 @@ import pytest
 from support import noisy_run, trajectory, write_folder
 
 import evidential_pose as ep
-from evidential_pose import poses
 from evidential_pose.errors import RecordingError
+from evidential_pose.geometry import poses
 from evidential_pose.recordings import read_recording
 
 STAMPS, TRUTH, ESTIMATE = noisy_run(60, 300)

@@ -14,15 +14,14 @@ MESSAGES = [
 ]
 FAULTY_ENGINE = """
 import sys
-from evidential_pose.engines.onnx_engine import OnnxEngine
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.ros.main import main
 sound, calls = OnnxEngine.__call__, iter(range(10**6))
 def faulty(engine, rows):
     results, call = sound(engine, rows), next(calls)
     if call == 30:
         raise MemoryError("out of luck")
-    results[:, 7:115] *= {40: float("nan"), 50: -1}.get(call, 1)
-    return results
+    return results | {"noise": results["noise"] * {40: float("nan"), 50: -1e6}.get(call, 1)}
 OnnxEngine.__call__ = faulty
 sys.exit(main())
 """

@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 import yaml
 from scipy.spatial.transform import Rotation
-from support import QUICK, frames_of, noisy_run, write_folder
+from support import QUICK, frames_of, join, kind_of, noisy_run, rotation_of, write_folder
 
 import evidential_pose as ep
-from evidential_pose import poses
 from evidential_pose.errors import SettingsError
-from evidential_pose.inputs.symmetry import Symmetry, SymmetryGroup
-from evidential_pose.takeover.reasons import kind_of
+from evidential_pose.geometry import poses
+from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
 
 WIDTHS = [0.015] * 3 + [0.06] * 3
 FAR = [0.3, 0, 0, *Rotation.from_rotvec([0.5, 0, 1]).as_quat()]
@@ -128,11 +127,9 @@ def test_evaluate_tabulates_thresholds_and_suggests_one_that_works(pose_model, t
     ],
 )
 def test_the_nearest_look_alike_agrees_with_scipy(symmetries, group):
-    a, b = (poses.join(np.zeros((30, 3)), Rotation.random(30, seed)) for seed in (0, 1))
+    a, b = (join(np.zeros((30, 3)), Rotation.random(30, seed)) for seed in (0, 1))
     found = SymmetryGroup([Symmetry(*pair) for pair in symmetries]).nearest(a, b)
-    expected = (poses.rotation_of(b).inv() * poses.rotation_of(a)).reduce(
-        right=Rotation.create_group(group)
-    )
+    expected = (rotation_of(b).inv() * rotation_of(a)).reduce(right=Rotation.create_group(group))
     np.testing.assert_allclose(
         np.linalg.norm(poses.error(found, b), axis=1), expected.magnitude(), atol=1e-4
     )
@@ -154,7 +151,7 @@ def test_a_can_that_spins_and_flips_is_no_error(tmp_path):
         spins = Rotation.from_euler(
             "ZX", np.c_[rng.uniform(0, 7, 500), np.pi * rng.integers(2, size=500)]
         )
-        estimate = poses.compose(estimate, poses.join(np.zeros((500, 3)), spins))
+        estimate = poses.compose(estimate, join(np.zeros((500, 3)), spins))
         return write_folder(tmp_path / str(seed), stamps, truth, estimate)
 
     training = QUICK.updated({"symmetries": [{"axis": [0, 0, 1]}, {"axis": [1, 0, 0], "order": 2}]})
@@ -171,7 +168,7 @@ def test_a_can_that_spins_and_flips_is_no_error(tmp_path):
     assert figures["accepted"] > 0.95
     assert 0.93 < figures["coverage"] < 0.99
     axes, (values, vectors) = (
-        poses.rotation_of(result.poses).apply([0, 0, 1]),
+        rotation_of(result.poses).apply([0, 0, 1]),
         np.linalg.eigh(result.covariance[:, 3:, 3:]),
     )
     assert values[:, 2].min() > np.pi**2

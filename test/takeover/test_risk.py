@@ -1,16 +1,15 @@
-import re
-
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from evidential_pose import Tolerance
-from evidential_pose.model_file import Holdout, Predictive
+from evidential_pose.geometry.symmetry import SymmetryGroup
+from evidential_pose.learning.miss_head import fit_miss_head
+from evidential_pose.model.file import Holdout
+from evidential_pose.model.manifest import Predictive
 from evidential_pose.takeover.box import Box
-from evidential_pose.takeover.risk import box_risk
-from evidential_pose.takeover.threshold import Promise
+from evidential_pose.takeover.risk import RiskModel
 
-UNIT_BOX = Box(Tolerance(half_widths=[1] * 6))
 GAUSSIAN = Predictive(dof=200, scale=1)
 
 
@@ -23,7 +22,7 @@ def test_risk_matches_sampling(dof):
     draws = rng.standard_normal((6, 40_000)) * np.sqrt(0.7 * dof / rng.chisquare(dof, 40_000))
     sampled = [(np.abs(factor @ draws).max(0) > 1).mean() for factor in factors]
     np.testing.assert_allclose(
-        box_risk(factors @ factors.swapaxes(1, 2), Predictive(dof=dof, scale=0.7)),
+        RiskModel(Predictive(dof=dof, scale=0.7))(np.eye(6), factors @ factors.swapaxes(1, 2)).risk,
         sampled,
         atol=0.02,
     )
@@ -44,45 +43,24 @@ def test_the_box_turns_with_the_grasp_and_inf_frees_an_axis():
     np.testing.assert_allclose(box @ [5, 0.2, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0], atol=1e-9)
 
 
-def holdout(stds, groups, surprise=1.0):
-    errors = np.random.default_rng(0).standard_normal((len(stds), 6)) * (stds * surprise)[:, None]
-    poses = np.tile([0, 0, 1.0, 0, 0, 0, 1], (len(stds), 1))
-    return Holdout(poses, errors, stds[:, None, None] ** 2 * np.eye(6), groups)
-
-
-def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
-    clean = holdout(np.full(500, 0.1), np.arange(500) // 125)
-    promise = Promise(clean, GAUSSIAN, UNIT_BOX)
-    assert promise.limit(0.05) == 0.05
-    assert promise.limit(1e-6) is None
-    assert re.search(
-        r"max_risk of 0\.02 .* needs over 9,999,990 held-out frames, not 500",
-        promise.shortfall(1e-6),
-    )
-    assert promise.limit(0.02) is not None
-
-
-def test_a_pessimistic_model_gets_a_higher_cut_but_at_most_twice_the_level():
-    cautious = holdout(np.linspace(0.3, 0.6, 4000), np.arange(4000) % 10, surprise=0.5)
-    assert 0.08 < Promise(cautious, GAUSSIAN, UNIT_BOX).limit(0.05) <= 0.1
-
-
-def test_one_confidently_wrong_run_weighs_more_than_scattered_misses():
-    rows = np.arange(4000)
-    stds, groups = np.full(4000, 0.1), rows // 400
-    scattered = holdout(stds, groups, np.where(rows % 33 == 0, 50, 1))
-    bunched = holdout(stds, groups, np.where(rows < 121, 50, 1))
-    assert Promise(scattered, GAUSSIAN, UNIT_BOX).limit(0.05) is not None
-    assert Promise(bunched, GAUSSIAN, UNIT_BOX).limit(0.05) is None
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_covariance_beyond_float32_is_a_sure_miss():
-    assert box_risk(1e200 * (np.eye(6) + 0.1)[None], GAUSSIAN)[0] == pytest.approx(1)
+    assert RiskModel(GAUSSIAN)(np.eye(6), 1e200 * (np.eye(6) + 0.1)).risk[0] == 1
 
 
-def test_where_every_frame_misses_no_level_is_offered():
-    poses = np.tile(np.eye(7)[6], (500, 1))
-    covariances = np.tile(1e6 * np.eye(6), (500, 1, 1))
-    holdout = Holdout(poses, np.full((500, 6), 1e3), covariances, np.arange(500) % 5)
-    assert "supports no max_risk" in Promise(holdout, GAUSSIAN, UNIT_BOX).shortfall(0.05)
+def test_the_miss_head_corrects_a_student_t_that_flatters_calm_frames():
+    """Small covariances are 1.5 times too small here, and large ones as much too large."""
+    rng = np.random.default_rng(0)
+    stds = np.exp(rng.uniform(-2, 0, (2, 6000)))
+    real = stds * 1.5 ** (-1 - np.log(stds))
+    errors = rng.standard_normal((2, 6000, 6)) * real[..., None]
+    covariances = stds[..., None, None] ** 2 * np.eye(6)
+    seen = Holdout(np.tile(np.eye(7)[6], (6000, 1)), errors[0], covariances[0], np.arange(6000) % 9)
+    head = fit_miss_head(seen, GAUSSIAN, SymmetryGroup())
+    calm = stds[1] < 0.25
+    missed = (np.abs(errors[1][calm]) > 0.7).any(1).mean()
+    plain, fitted = (
+        RiskModel(predictive)(np.eye(6) / 0.7, covariances[1][calm]).risk.mean()
+        for predictive in (GAUSSIAN, GAUSSIAN.model_copy(update={"head": head}))
+    )
+    assert plain < missed / 4
+    assert fitted == pytest.approx(missed, rel=0.5)

@@ -1,0 +1,1 @@
+"""Rotations, poses, symmetry and the TF buffer, without torch."""

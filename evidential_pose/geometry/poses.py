@@ -1,0 +1,141 @@
+"""Pose arithmetic on (..., 7) arrays, which broadcast. A row of NaN gives NaN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evidential_pose.arrays import Bools, Floats
+from evidential_pose.geometry import rotations
+from evidential_pose.geometry.rotations import pose_in, store, vector_at
+from evidential_pose.kernels import kernel
+from evidential_pose.limits import MAX_POSITION, QUATERNION_SLACK
+
+IDENTITY = np.array([0.0, 0, 0, 0, 0, 0, 1])
+
+
+def by_row(loop: Callable[..., None], shape: tuple[int, ...], *arrays: ArrayLike) -> Floats:
+    """Run a kernel of (n, width) arrays and an output, whose rows have the given shape."""
+    given = [np.asarray(values, np.float64) for values in arrays]
+    lead = np.broadcast_shapes(*(values.shape[:-1] for values in given))
+    rows = [np.empty((*lead, values.shape[-1])) for values in given]
+    for target, values in zip(rows, given, strict=True):
+        target[...] = values
+    result = np.empty((*lead, *shape))
+    loop(*(values.reshape(-1, values.shape[-1]) for values in rows), result.reshape(-1, *shape))
+    return result
+
+
+@kernel
+def _errors(truth: Floats, poses: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        store(out[i], rotations.minus(pose_in(truth[i]), pose_in(poses[i])))
+
+
+@kernel
+def _moves(poses: Floats, steps: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        shift, turn = vector_at(steps[i], 0), vector_at(steps[i], 3)
+        store(out[i], rotations.plus(pose_in(poses[i]), shift, turn))
+
+
+@kernel
+def _compositions(a: Floats, b: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        store(out[i], rotations.compose(pose_in(a[i]), pose_in(b[i])))
+
+
+@kernel
+def _inverses(poses: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        store(out[i], rotations.inverse(pose_in(poses[i])))
+
+
+@kernel
+def _matrices(poses: Floats, out: Floats) -> None:
+    for i in range(len(out)):
+        rotations.write_matrix(pose_in(poses[i])[1], out[i])
+
+
+def error(truth: ArrayLike, poses: ArrayLike) -> Floats:
+    """Return the (..., 6) error along the parent's axes: metres, then radians."""
+    return by_row(_errors, (6,), truth, poses)
+
+
+def moved(poses: ArrayLike, steps: ArrayLike) -> Floats:
+    """Return the poses whose error from these is `steps`."""
+    return by_row(_moves, (7,), poses, steps)
+
+
+def compose(a: ArrayLike, b: ArrayLike) -> Floats:
+    """Return a b: the pose b, which is given in a's frame, in a's parent."""
+    return by_row(_compositions, (7,), a, b)
+
+
+def inverse(poses: ArrayLike) -> Floats:
+    """Return the parent's pose in each pose's frame."""
+    return by_row(_inverses, (7,), poses)
+
+
+def matrices(poses: ArrayLike) -> Floats:
+    """Return the (..., 3, 3) rotation matrices."""
+    return by_row(_matrices, (3, 3), poses)
+
+
+def from_matrices(positions: ArrayLike, turns: Floats) -> Floats:
+    """Return the poses whose rotations are nearest to (..., 3, 3) matrices."""
+    from scipy.spatial.transform import Rotation
+
+    quaternions: Any = Rotation.from_matrix(turns).as_quat()
+    return np.concatenate([np.asarray(positions, np.float64), quaternions], -1)
+
+
+def angle(poses: ArrayLike) -> Floats:
+    """Return how far each pose is turned, in radians."""
+    return np.asarray(np.linalg.norm(error(poses, IDENTITY)[..., 3:], axis=-1))
+
+
+def axes(poses: ArrayLike) -> Floats:
+    """Return the (..., 6, 6) rotations of an error from the poses' own axes to the parent's."""
+    turns = matrices(poses)
+    both = np.zeros((*turns.shape[:-2], 6, 6))
+    both[..., :3, :3] = both[..., 3:, 3:] = turns
+    return both
+
+
+def adjoint(poses: ArrayLike) -> Floats:
+    """Return the (..., 6, 6) maps from a small motion at the parent frame to one at each pose."""
+    maps = axes(poses).swapaxes(-1, -2)
+    maps[..., :3, 3:] = np.cross(np.asarray(poses)[..., None, :3], maps[..., :3, :3])
+    return maps
+
+
+def in_body(errors: Floats, poses: Floats) -> Floats:
+    """Return (n, 6) errors along the poses' own axes."""
+    return np.asarray(errors.reshape(-1, 2, 3) @ matrices(poses)).reshape(-1, 6)
+
+
+def covariance_in_body(covariances: Floats, poses: Floats) -> Floats:
+    """Return (..., 6, 6) covariances along the poses' own axes."""
+    turns = axes(poses)
+    return turns.swapaxes(-1, -2) @ covariances @ turns
+
+
+def is_pose(poses: Floats) -> Bools:
+    """Say which rows hold a finite position and a unit quaternion."""
+    unit = np.abs(np.linalg.norm(poses[:, 3:].clip(-2, 2), axis=1) - 1) < QUATERNION_SLACK
+    return np.asarray(unit & (np.abs(poses[:, :3]) < MAX_POSITION).all(1))
+
+
+def robust_mean(poses: Floats) -> Floats:
+    """Return the centre of the main cluster of (n, 7) poses."""
+    sample = poses[:: -(-len(poses) // 200), 3:]
+    middle = sample[np.median(np.abs(sample @ sample.T), 1).argmax()]
+    centre: Floats = np.r_[np.median(poses[:, :3], 0), middle]
+    for _ in range(5):
+        errors = error(poses, centre).reshape(-1, 2, 3)
+        sizes = (errors**2).sum(-1)
+        weights = 1 / (1 + (sizes / (4 * np.median(sizes, 0) + 1e-18)).sum(1)) ** 2
+        centre = moved(centre, weights @ errors.reshape(-1, 6) / weights.sum())
+    return centre

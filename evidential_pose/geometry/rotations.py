@@ -1,0 +1,165 @@
+"""Vectors, quaternions (x, y, z, w) and poses as tuples: the one implementation outside torch."""
+
+import math
+
+from evidential_pose.arrays import Floats
+from evidential_pose.kernels import kernel
+
+Vector = tuple[float, float, float]
+Turn = tuple[float, float, float, float]
+Pose = tuple[Vector, Turn]
+
+NO_TURN = (0.0, 0.0, 0.0, 1.0)
+TINY = 1e-150
+"""Keeps a quotient finite. Its square is still a float64."""
+
+
+@kernel
+def vector_at(row: Floats, start: int) -> Vector:
+    """Return three numbers of a row."""
+    return row[start], row[start + 1], row[start + 2]
+
+
+@kernel
+def pose_in(row: Floats) -> Pose:
+    """Return a row of x, y, z, qx, qy, qz, qw, with the quaternion at length one."""
+    return vector_at(row, 0), normalised((row[3], row[4], row[5], row[6]))
+
+
+@kernel
+def store(row: Floats, pair: tuple[Vector, Vector] | Pose) -> None:
+    """Write a pose, or a shift and a rotation vector, into a row."""
+    for index, value in enumerate(pair[0] + pair[1]):
+        row[index] = value
+
+
+@kernel
+def dot(a: Vector, b: Vector) -> float:
+    """Return the inner product."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@kernel
+def cross(a: Vector, b: Vector) -> Vector:
+    """Return the cross product."""
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@kernel
+def added(a: Vector, b: Vector, times: float) -> Vector:
+    """Return a + times b."""
+    return a[0] + times * b[0], a[1] + times * b[1], a[2] + times * b[2]
+
+
+@kernel
+def scaled(a: Vector, times: float) -> Vector:
+    """Return times a."""
+    return times * a[0], times * a[1], times * a[2]
+
+
+@kernel
+def length(a: Vector) -> float:
+    """Return the length, kept off zero."""
+    return math.sqrt(dot(a, a) + TINY * TINY)
+
+
+@kernel
+def overlap(a: Turn, b: Turn) -> float:
+    """Return the inner product: plus or minus the cosine of half the angle between them."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
+
+
+@kernel
+def blended(a: Turn, share_a: float, b: Turn, share_b: float) -> Turn:
+    """Return the weighted sum, which is not of length one."""
+    x, y, z = added(scaled(a[:3], share_a), b[:3], share_b)
+    return x, y, z, share_a * a[3] + share_b * b[3]
+
+
+@kernel
+def normalised(q: Turn) -> Turn:
+    """Return the quaternion at length one."""
+    return blended(q, 1 / math.sqrt(overlap(q, q)), q, 0.0)
+
+
+@kernel
+def conjugate(q: Turn) -> Turn:
+    """Return the inverse."""
+    return -q[0], -q[1], -q[2], q[3]
+
+
+@kernel
+def multiply(a: Turn, b: Turn) -> Turn:
+    """Return a b."""
+    x, y, z = added(added(cross(a[:3], b[:3]), b[:3], a[3]), a[:3], b[3])
+    return x, y, z, a[3] * b[3] - dot(a[:3], b[:3])
+
+
+@kernel
+def rotate(q: Turn, v: Vector) -> Vector:
+    """Return the turned vector."""
+    return added(v, cross(q[:3], added(cross(q[:3], v), v, q[3])), 2.0)
+
+
+@kernel
+def exp(v: Vector) -> Turn:
+    """Return the quaternion of a rotation vector."""
+    angle = length(v)
+    x, y, z = scaled(v, math.sin(angle / 2) / angle)
+    return x, y, z, math.cos(angle / 2)
+
+
+@kernel
+def log(q: Turn) -> Vector:
+    """Return the shortest rotation vector."""
+    sine = length(q[:3])
+    return scaled(q[:3], math.copysign(2 * math.atan2(sine, abs(q[3])), q[3]) / sine)
+
+
+@kernel
+def arc(start: Vector, end: Vector) -> Turn:
+    """Return the shortest turn from one unit vector to another."""
+    x, y, z = cross(start, end)
+    w = 1 + dot(start, end)
+    if w < 1e-12:  # They are opposite, so half a turn about any axis across them will do.
+        x, y, z = cross(start, (1.0, 0.0, 0.0) if abs(start[0]) < 0.5 else (0.0, 1.0, 0.0))
+    return normalised((x, y, z, w))
+
+
+@kernel
+def write_matrix(q: Turn, matrix: Floats) -> None:
+    """Fill in the 3x3 rotation matrix."""
+    matrix[0, 0], matrix[1, 0], matrix[2, 0] = rotate(q, (1.0, 0.0, 0.0))
+    matrix[0, 1], matrix[1, 1], matrix[2, 1] = rotate(q, (0.0, 1.0, 0.0))
+    matrix[0, 2], matrix[1, 2], matrix[2, 2] = rotate(q, (0.0, 0.0, 1.0))
+
+
+@kernel
+def compose(a: Pose, b: Pose) -> Pose:
+    """Return a b: the pose b, which is given in a's frame, in a's parent."""
+    return added(a[0], rotate(a[1], b[0]), 1.0), multiply(a[1], b[1])
+
+
+@kernel
+def inverse(a: Pose) -> Pose:
+    """Return the parent's pose in a's frame."""
+    return scaled(rotate(conjugate(a[1]), a[0]), -1.0), conjugate(a[1])
+
+
+@kernel
+def minus(target: Pose, pose: Pose) -> tuple[Vector, Vector]:
+    """Return the shift and the turn from a pose to a target, along the parent's axes."""
+    return added(target[0], pose[0], -1.0), log(multiply(target[1], conjugate(pose[1])))
+
+
+@kernel
+def plus(pose: Pose, shift: Vector, turn: Vector) -> Pose:
+    """Return the pose that lies this shift and turn away, along the parent's axes."""
+    return added(pose[0], shift, 1.0), multiply(exp(turn), pose[1])
+
+
+@kernel
+def between(start: Pose, end: Pose, share: float) -> Pose:
+    """Return the pose at this share of the way."""
+    shift, turn = minus(end, start)
+    return plus(start, scaled(shift, share), scaled(turn, share))

@@ -1,0 +1,157 @@
+"""The one buffer of transforms between frames, for bags and for the live node."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.errors import SettingsError
+from evidential_pose.geometry.interpolation import SAME_TIME_NS
+from evidential_pose.geometry.rotations import NO_TURN, Pose, between, compose, inverse
+from evidential_pose.limits import LOOP_NS, MAX_POSITION, NEAR_ORIGIN, QUATERNION_SLACK
+
+MAX_GAP = 0.25
+"""Seconds. A link is not interpolated across a longer gap."""
+LIVE_SAMPLES = 2000
+"""Kept of each link at the least: 10 s at 200 Hz."""
+
+
+class Transform(NamedTuple):
+    """The child frame's pose in its parent."""
+
+    parent: str
+    child: str
+    stamp_ns: int
+    values: Sequence[float]
+    static: bool = False
+
+
+class Step(NamedTuple):
+    """One link of a chain, by its child frame."""
+
+    link: str
+    inverted: bool
+
+
+class Unknown(NamedTuple):
+    """The link for which a lookup failed."""
+
+    link: str
+
+
+def frame_pair(selector: str) -> tuple[str, str]:
+    """Return the frames of `PARENT:CHILD`."""
+    parent, _, child = selector.partition(":")
+    if not parent or not child or parent == child:
+        raise SettingsError(f"name two frames as /tf:PARENT:CHILD, not {selector!r}")
+    return parent.lstrip("/"), child.lstrip("/")
+
+
+def ancestors(parents: Mapping[str, str], frame: str) -> list[str]:
+    """Return the frame, its parent, and so on up to the root."""
+    line = [frame]
+    while line[-1] in parents and parents[line[-1]] not in line:
+        line.append(parents[line[-1]])
+    return line
+
+
+def chain(parents: Mapping[str, str], parent: str, child: str) -> list[Step] | None:
+    """Return the links from parent to child, if there is a way."""
+    up, down = ancestors(parents, parent), ancestors(parents, child)
+    shared = next((frame for frame in up if frame in down), None)
+    if shared is None:
+        return None
+    inverted = [Step(frame, True) for frame in up[: up.index(shared)]]
+    return inverted + [Step(frame, False) for frame in reversed(down[: down.index(shared)])]
+
+
+def missing_link(parents: Mapping[str, str], parent: str, child: str) -> str:
+    """Say where the chain between two frames breaks."""
+    known = {*parents, *parents.values()}
+    if absent := [frame for frame in (parent, child) if frame not in known]:
+        return f"no frame {absent[0]!r} among {', '.join(sorted(known)[:30]) or 'none'}"
+    tops = [ancestors(parents, frame)[-1] for frame in (parent, child)]
+    return f"no link joins {tops[0]!r}, the root of {parent!r}, and {tops[1]!r}, that of {child!r}"
+
+
+class _Link:
+    """One frame's poses in order of stamp. A sample that is no pose is None."""
+
+    def __init__(self) -> None:
+        self.stamps: list[int] = []
+        self.poses: list[Pose | None] = []
+        self.static, self._far = False, False
+
+    def add(self, transform: Transform, kept: int | None) -> None:
+        stamps, stamp_ns = self.stamps, transform.stamp_ns
+        looped = kept and stamps and stamps[-1] - stamp_ns > LOOP_NS
+        if transform.static or self.static or looped:
+            del stamps[:], self.poses[:]
+        elif kept and len(stamps) > 2 * kept:
+            del stamps[:-kept], self.poses[:-kept]
+        self.static = transform.static
+        place = bisect_left(stamps, stamp_ns)
+        same = slice(place, place + (place < len(stamps) and stamps[place] == stamp_ns))
+        stamps[same], self.poses[same] = [stamp_ns], [self._usable(transform.values)]
+
+    def _usable(self, values: Sequence[float]) -> Pose | None:
+        x, y, z, qx, qy, qz, qw = map(float, values)
+        distance, length = math.hypot(x, y, z), math.hypot(qx, qy, qz, qw)
+        occluded = not distance and self._far and not self.static
+        if occluded or not (distance < MAX_POSITION and abs(length - 1) < QUATERNION_SLACK):
+            return None
+        self._far = distance > NEAR_ORIGIN
+        return (x, y, z), (qx / length, qy / length, qz / length, qw / length)
+
+    def at(self, stamp_ns: int) -> Pose | None:
+        stamps = self.stamps
+        after = 0 if self.static else bisect_left(stamps, stamp_ns - SAME_TIME_NS)
+        if after == len(stamps):
+            return None
+        end = self.poses[after]
+        if self.static or stamps[after] - stamp_ns <= SAME_TIME_NS:
+            return end
+        start, gap = self.poses[after - 1], stamps[after] - stamps[after - 1]
+        if not after or not start or not end or gap > MAX_GAP * NS_PER_SECOND:
+            return None
+        return between(start, end, (stamp_ns - stamps[after - 1]) / gap)
+
+
+class TransformBuffer:
+    """As tf2 does, it interpolates each link and never extrapolates."""
+
+    def __init__(self, kept: int | None = LIVE_SAMPLES) -> None:
+        """With `kept` None it forgets nothing, not even when time runs backwards."""
+        self.parents: dict[str, str] = {}
+        self._links: dict[str, _Link] = {}
+        self._kept = kept
+
+    def add(self, transform: Transform) -> None:
+        """Take a transform. Poses under an earlier parent are dropped."""
+        if self.parents.get(transform.child) != transform.parent:
+            self.parents[transform.child], self._links[transform.child] = transform.parent, _Link()
+        self._links[transform.child].add(transform, self._kept)
+
+    def moving(self, steps: Sequence[Step]) -> list[str]:
+        """Return the chain's links that are not static."""
+        return [link for link, _ in steps if not self._links[link].static]
+
+    def stamps(self, link: str) -> Sequence[int]:
+        """Return the stamps of a link, in order."""
+        return self._links[link].stamps
+
+    def newest(self, steps: Sequence[Step]) -> float:
+        """Return the latest stamp that every link has reached."""
+        return min((self.stamps(link)[-1] for link in self.moving(steps)), default=math.inf)
+
+    def lookup(self, steps: Sequence[Step], stamp_ns: int) -> list[float] | Unknown:
+        """Return the chain's pose at a stamp."""
+        result: Pose | None = None
+        for link, inverted in steps:
+            if not (pose := self._links[link].at(stamp_ns)):
+                return Unknown(link)
+            pose = inverse(pose) if inverted else pose
+            result = compose(result, pose) if result else pose
+        position, turn = result or ((0.0, 0.0, 0.0), NO_TURN)
+        return [*position, *turn]

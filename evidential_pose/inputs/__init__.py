@@ -1,1 +1,0 @@
-"""From raw frames to rows for the network. Training, `predict` and the node all use this."""

@@ -1,0 +1,255 @@
+"""From recordings to runs with a truth, through the same screen that the node uses."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
+from evidential_pose.errors import TrainingError
+from evidential_pose.geometry import poses
+from evidential_pose.geometry.symmetry import SymmetryGroup
+from evidential_pose.learning.crossfit.folds import split_into_blocks
+from evidential_pose.limits import MAX_IMAGE_SIDE, NEAR_ORIGIN
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.manifest import Caveat
+from evidential_pose.recordings import Recording
+from evidential_pose.recordings.lineup.lineup import Lined, advice, line_up
+from evidential_pose.recordings.recording import feature_keys
+from evidential_pose.runtime.frames import Frame, Frames
+from evidential_pose.runtime.images import ImageFormat
+from evidential_pose.runtime.reasons import Reason
+from evidential_pose.runtime.screen import Screen
+from evidential_pose.runtime.tasks import own_inputs
+from evidential_pose.settings import LineupSettings, TrainingSettings
+
+MIN_FRAMES = 100
+MAX_FRAMES, MAX_NUMBERS = 100_000, 250_000_000
+"""Beyond either, evenly spaced frames are trained on; each still has its whole history."""
+GROSS, MIN_GROSS = 10.0, 1e-4
+"""An error this many times both the usual one and its own step is no noise. The least is for
+axes that have no error at all."""
+MAX_SET_ASIDE = 0.15
+"""Of the frames. Any more, and such runs are what this estimator is like."""
+logger = logging.getLogger("evidential_pose")
+
+
+class Run(NamedTuple):
+    """The frames of one recording that pass the screen."""
+
+    frames: Frames
+    truth: Floats
+    """NaN where a frame only feeds the track."""
+    groups: Ints
+    """Frames of one group are held out together."""
+
+    @property
+    def known(self) -> Bools:
+        """Which frames are trained on."""
+        return np.isfinite(self.truth[:, 0])
+
+    @property
+    def given(self) -> Floats:
+        """The estimator's poses."""
+        assert self.frames.poses is not None
+        return self.frames.poses
+
+    def errors(self, symmetry: SymmetryGroup) -> Floats:
+        """Return the (n, 6) errors of those poses."""
+        return poses.error(symmetry.nearest(self.truth, self.given), self.given)
+
+    def select(self, rows: slice) -> "Run":
+        """Return some of the frames."""
+        return Run(self.frames.select(rows), self.truth[rows], self.groups[rows])
+
+
+class Dataset(NamedTuple):
+    """What there is to train on."""
+
+    description: InputDescription
+    runs: list[Run]
+    set_aside: list[Run]
+    """Runs that are wrong throughout. They count against the flag, but are not learned as noise."""
+    names: dict[str, str]
+    """The recordings' names by fingerprint."""
+    caveats: tuple[Caveat, ...]
+
+
+def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -> Dataset:
+    """Screen the frames and pair them with the reference."""
+    # A recording given twice would sit in two folds, and flatter the calibration.
+    unique = {recording.fingerprint(): recording for recording in recordings}
+    recordings = list(unique.values())
+    lined = _line_up_all(recordings, settings.lineup, SymmetryGroup(settings.symmetries))
+    description = _describe(recordings, np.concatenate([line.truth for line in lined]))
+    description = description.model_copy(update={"symmetries": settings.symmetries})
+    screened = (
+        _screened(r, line.truth, description) for r, line in zip(recordings, lined, strict=True)
+    )
+    named = {
+        r.path: run for r, run in zip(recordings, screened, strict=True) if run and run.known.any()
+    }
+    runs = list(named.values())
+    count = sum(int(run.known.sum()) for run in runs)
+    if count < MIN_FRAMES:
+        paths = ", ".join(str(recording.path) for recording in recordings)
+        raise TrainingError(
+            f"{paths}: {count} of {sum(len(line.truth) for line in lined)} frames are usable "
+            f"and have a reference, but training needs at least {MIN_FRAMES}; "
+            + _remedy(recordings, description)
+        )
+    numbers = 1 + sum(
+        values[0].size for values in own_inputs(runs[0].frames.select(slice(1))).values()
+    )
+    stride = -(-count // min(MAX_FRAMES, MAX_NUMBERS // numbers))
+    for run in runs:
+        run.truth[(np.cumsum(run.known) - 1) % stride != 0] = np.nan
+    owners = np.repeat(np.arange(len(runs)), [run.known.sum() for run in runs])
+    groups = split_into_blocks(owners)
+    for index, run in enumerate(runs):
+        run.groups[run.known] = groups[owners == index]
+    wrong = _wrong_throughout(named, description.symmetry()) if "pose" in description.types else []
+    return Dataset(
+        description,
+        [run for path, run in named.items() if path not in wrong],
+        [named[path] for path in wrong],
+        {key: r.path.name for key, r in unique.items()},
+        tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in lined)),
+    )
+
+
+def _wrong_throughout(runs: Mapping[Path, Run], symmetry: SymmetryGroup) -> list[Path]:
+    """Name the few runs whose error is both huge and steady, as a flipped object's is.
+
+    Nothing in such a run shows its error. A covariance that covered it would be useless in all.
+    """
+    sizes: dict[Path, Floats] = {}
+    steps: dict[Path, Floats] = {}
+    for path, run in runs.items():
+        if run.known.sum() > 1:
+            truth = symmetry.nearest(run.truth, run.given)[run.known]
+            off = poses.compose(poses.inverse(run.given[run.known]), truth)
+            for found, errors in (
+                (sizes, poses.error(off, poses.IDENTITY)),
+                (steps, poses.error(off[1:], off[:-1])),
+            ):
+                found[path] = np.median(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), 0)
+    usual = np.median([*sizes.values()] or [np.inf], 0)
+    wrong = [
+        p
+        for p, size in sizes.items()
+        if (size > GROSS * np.maximum(usual, steps[p]) + MIN_GROSS).any()
+    ]
+    counts = {path: run.known.sum() for path, run in runs.items()}
+    if sum(counts[path] for path in wrong) > MAX_SET_ASIDE * sum(counts.values()):
+        return []
+    for path in wrong:
+        logger.warning(
+            "%s: the estimate is steadily off by %.3g m and %.0f degrees, so the covariance is not "
+            "fitted to it and will not cover such a run; check its reference or its symmetry",
+            *(path, sizes[path][0], np.degrees(sizes[path][1])),
+        )
+    return wrong
+
+
+def _remedy(recordings: Sequence[Recording], description: InputDescription) -> str:
+    """Say why frames are refused, if most are."""
+    found = [frame for r in recordings for frame in map(Screen(description), r.frames)]
+    refused = [reason for reason in found if isinstance(reason, Reason)]
+    if 2 * len(refused) <= len(found):
+        return "record more"
+    return f"most are refused, as in `{refused[len(refused) // 2]}`"
+
+
+def _screened(recording: Recording, truth: Floats, description: InputDescription) -> Run | None:
+    passed = np.array([isinstance(f, Frame) for f in map(Screen(description), recording.frames)])
+    numbers = replace(recording.frames, frame_ids=None, faults=None, fixed_frame_ids=None)
+    if not passed.any():
+        return None
+    return Run(numbers.select(passed), truth[passed], np.zeros(passed.sum(), np.int64))
+
+
+def _line_up_all(
+    recordings: Sequence[Recording], settings: LineupSettings, symmetry: SymmetryGroup
+) -> list[Lined]:
+    """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
+    lined = [line_up(recording, settings, symmetry) for recording in recordings]
+    pairs = list(zip(recordings, lined, strict=True))
+    spoiled = [pair for pair in pairs if any(finding.serious for finding in pair[1].findings)]
+    if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in lined):
+        recording, line = spoiled[0]
+        raise TrainingError(
+            f"{recording.path}: {advice(line.findings, settings)}, "
+            "or --align none to learn it as noise"
+        )
+    for recording, line in pairs:
+        for note in line.told(settings):
+            logger.warning("%s: %s", recording.path, note)
+    return lined
+
+
+def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescription:
+    first = recordings[0]
+    frame_ids = {r.frame_id: r for r in recordings if r.frame_id}
+    if len(frame_ids) > 1:
+        found = ", ".join(f"{name!r} in {r.path}" for name, r in frame_ids.items())
+        raise TrainingError(
+            f"the poses are in different frames ({found}); train one model for each"
+        )
+    for other in recordings:
+        if _inputs_of(other) != _inputs_of(first):
+            raise TrainingError(
+                f"{first.path} has {_inputs_of(first)}, but {other.path} has {_inputs_of(other)}; "
+                "make them alike, or leave a stream out with --features none or --camera none"
+            )
+    gaps = np.concatenate([np.diff(r.frames.stamps_ns) for r in recordings]) / NS_PER_SECOND
+    gaps = gaps[gaps > 0]
+    if not len(gaps):
+        raise TrainingError(f"the stamps in {first.path} never advance; stamp each frame")
+    period = float(np.median(gaps))
+    return InputDescription(
+        sources=first.sources,
+        types=first.types,
+        camera_type=first.camera_type,
+        feature_names=first.feature_names,
+        image=_image_format(first),
+        frame_id=next(iter(frame_ids), ""),
+        period=period,
+        longest_gap=max(20 * period, float(np.quantile(gaps, 0.995))),
+        far_from_origin=not (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any(),
+        frozen_after=_frozen_after(recordings),
+    )
+
+
+def _image_format(recording: Recording) -> ImageFormat | None:
+    images = recording.frames.images
+    return None if images is None else ImageFormat.of(images[0], MAX_IMAGE_SIDE)
+
+
+def _inputs_of(recording: Recording) -> str:
+    names = recording.feature_names
+    listed = f" {', '.join(feature_keys(names))}" if any(names) else ""
+    roles = [*recording.types, *["camera"] * bool(recording.camera_type)]
+    details = {
+        "features": f"{len(names)} features{listed}",
+        "image": f"images ({_image_format(recording)})",
+    }
+    return " and ".join(details.get(role, role) for role in roles)
+
+
+def _frozen_after(recordings: Sequence[Recording]) -> int | None:
+    """Return how many identical frames are too many, or None if the estimator often repeats."""
+    runs = []
+    for recording in recordings:
+        values = recording.frames.leading_values
+        values = values[values[:, :3].any(1)] if "pose" in recording.types else values
+        repeated = (values[1:] == values[:-1]).all(1).tolist()
+        runs += [1 + len(list(run)) for same, run in itertools.groupby(repeated) if same]
+    total = sum(len(recording.frames) for recording in recordings)
+    if sum(runs) < 0.2 * total:
+        return max(5, 2 * int(np.median(runs or [1])))
+    return None if max(runs) > 100 else 2 * max(runs)

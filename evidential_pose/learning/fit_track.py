@@ -1,0 +1,171 @@
+"""Measure what is normal for an estimator: the track's units, axes, limits and anchor."""
+
+import itertools
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from evidential_pose.arrays import Floats, Records
+from evidential_pose.geometry import poses
+from evidential_pose.learning.constant import MIN_STD, fit_constant, steady_bias
+from evidential_pose.learning.dataset import Run
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.tracking import AXES, Axes, Span, Tracking
+from evidential_pose.runtime.track.records import LASTING
+from evidential_pose.runtime.track.track import Track
+from evidential_pose.runtime.track.view import axes_of
+
+SPANS = (
+    Span(size=6, stride=1, calm=0, parallax=1),
+    Span(size=24, stride=1, calm=0, parallax=1),
+    Span(size=128, stride=1, calm=1, parallax=2),
+    Span(size=128, stride=8, calm=1, parallax=4),
+    Span(size=128, stride=64, calm=0, parallax=4),
+    Span(size=128, stride=64, calm=2.5, parallax=1),
+)
+"""Each is a few times as long as the one before. Of the last two, one serves an estimator whose
+errors average out across views, and one an estimator that is right only while it is calm."""
+DOF = 2.0
+"""Heavy enough that a wrong mode is outvoted, not averaged in."""
+JITTER_MEMORY = 8
+LONGEST_MEMORY = 120.0
+"""Seconds. With a camera, a track outlasts a look at something else."""
+SHIFT_LEVEL, SHIFT_MARGIN, LEAST_SHIFT = 0.99, 1.5, 4.0
+"""A limit is this margin over this quantile of the recorded shifts, and at least so many steps."""
+CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 2.0
+"""The same for confirming a move, which cannot be undone."""
+SLIP_LEVEL, SLIP_MARGIN, LEAST_SLIP = 0.999, 2.0, 3.0
+"""The same for the camera's jumps, which are rarer."""
+AXES_PENALTY, RUN_PENALTY = 0.02, 1.0
+"""Nats per frame that ray or body axes must gain over the parent's: the first, and the second over
+the number of runs, because a run's frames share their errors."""
+CAMERA_LAG = 5
+"""Frames over which the camera must explain the motion: enough to stand clear of its jitter."""
+MAX_FRAMES = 20_000
+"""About this many frames are tracked to set the limits."""
+logger = logging.getLogger("evidential_pose")
+
+
+def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
+    """Return the track for these runs."""
+    share = min(1.0, MAX_FRAMES / sum(len(run.frames) for run in runs))
+    runs = [run.select(slice(_length(run, share))) for run in runs]
+    follows_camera = bool(inputs.camera_type) and _camera_explains_motion(runs)
+    units = _units(runs, inputs, follows_camera)
+    tracking = Tracking(
+        spans=SPANS,
+        dof=DOF,
+        jitter_memory=JITTER_MEMORY,
+        units=tuple(units),
+        follows_camera=follows_camera,
+        longest_memory=max(inputs.longest_gap, LONGEST_MEMORY * follows_camera),
+    )
+    # A move is confirmed only after it was suspected, so the limits are found in turn.
+    places, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.shift_limits)
+    found = SHIFT_MARGIN * np.quantile(places["shifts"], SHIFT_LEVEL, 0)
+    limits[:-1] = found[:-1].clip(LEAST_SHIFT)
+    step = np.sqrt([2 * units[0] ** 2 + units[1] ** 2, 3 * units[2] ** 2])
+    slips = (SLIP_MARGIN * np.quantile(places["slip"], SLIP_LEVEL, 0)).clip(LEAST_SLIP * step)
+    tracking = _with(tracking, shift_limits=limits.tolist(), slip_limits=slips.tolist())
+    candidates, places = _tracked(runs, inputs, tracking)
+    found = CONFIRM_MARGIN * np.quantile(places["shifts"], CONFIRM_LEVEL, 0)
+    limits[-1] = found[-1].clip(LEAST_SHIFT)
+    anchor, anchors, errors = _anchor(runs, inputs, candidates, places)
+    counts = [int(run.known.sum()) for run in runs]
+    axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts))
+    chosen = {"anchor": anchor, "axes": axes, "forward": forward.tolist()}
+    return _with(tracking, shift_limits=limits.tolist(), **chosen)
+
+
+def _length(run: Run, share: float) -> int:
+    """Return where this share of the run's frames with a truth has been seen."""
+    known = np.flatnonzero(run.known)
+    return int(known[round(share * (len(known) - 1))]) + 1
+
+
+def _with(tracking: Tracking, **changes: object) -> Tracking:
+    return Tracking.model_validate(dict(tracking) | changes)
+
+
+def _camera_explains_motion(runs: Sequence[Run]) -> bool:
+    """Say whether the object stands at least as still in the fixed frame as in the camera's."""
+    moves: dict[str, list[Floats]] = {"fixed": [], "seen": []}
+    for run in runs:
+        assert run.frames.cameras is not None
+        seen = run.truth[run.known]
+        for name, path in (
+            ("fixed", poses.compose(run.frames.cameras[run.known], seen)),
+            ("seen", seen),
+        ):
+            moves[name].append(
+                np.linalg.norm((path[CAMERA_LAG:] - path[:-CAMERA_LAG])[:, :3], axis=1)
+            )
+    fixed, relative = (np.concatenate(sizes).sum() for sizes in moves.values())
+    if fixed <= 1.2 * relative + MIN_STD:  # A camera that stands still gives a tie.
+        return True
+    logger.warning(
+        "the object moves more in the fixed frame than in the camera's, so the track ignores the "
+        "camera's motion; unless the object travels with the camera, check that --camera gives "
+        "the camera in the fixed frame, and not the inverse"
+    )
+    return False
+
+
+def _units(runs: Sequence[Run], inputs: InputDescription, follows_camera: bool) -> Floats:
+    """Return the median step for one axis: across the ray, along it, and in rotation."""
+    squares = []
+    for run in runs:
+        seen, cameras = run.given, run.frames.cameras
+        before = seen[:-1]
+        if follows_camera and cameras is not None:
+            before = poses.compose(poses.inverse(cameras[1:]), poses.compose(cameras[:-1], before))
+        steps = poses.error(seen[1:], inputs.symmetry().nearest(before, seen[1:]))
+        steps = (steps[:, None] @ axes_of(seen[1:], ("ray", "parent"), np.eye(3)[2]))[:, 0] ** 2
+        squares.append(np.c_[steps[:, :2].mean(1), steps[:, 2], steps[:, 3:].mean(1)])
+    every = np.concatenate(squares)
+    moving = every[every.sum(1) > MIN_STD**2]  # Some estimators repeat a pose until the next.
+    units: Floats = np.sqrt(np.median(moving, 0)) if len(moving) else np.zeros(3)
+    return np.maximum(units, [units[:2].max() / 100] * 2 + [0]).clip(10 * MIN_STD)
+
+
+def _axes(given: Floats, errors: Floats, runs: float) -> tuple[tuple[Axes, Axes], Floats]:
+    """Return the error axes along which a constant fits best, and the usual viewing ray."""
+    rays = given[:, :3] / np.linalg.norm(given[:, :3], axis=1, keepdims=True).clip(MIN_STD)
+    forward = rays.mean(0) + MIN_STD * np.eye(3)[2]
+    forward /= np.linalg.norm(forward)
+    losses = {}
+    for pair in itertools.product(AXES, AXES):
+        local = torch.from_numpy((errors[:, None] @ axes_of(given, pair, forward))[:, 0])
+        penalty = (AXES_PENALTY + RUN_PENALTY / runs) * (2 - pair.count("parent"))
+        losses[pair] = fit_constant(local - steady_bias(local)).loss + penalty
+    return min(losses, key=losses.__getitem__), forward
+
+
+def _tracked(
+    runs: Sequence[Run], inputs: InputDescription, tracking: Tracking
+) -> tuple[Floats, Records]:
+    """Return the candidates and the places of every frame."""
+    candidates, places = [], []
+    for run in runs:
+        marks, found = Track(tracking, inputs).add(
+            run.frames.stamps_ns, run.given, run.frames.cameras
+        )
+        candidates.append(marks["candidates"].copy())
+        places.append(found)
+    return np.concatenate(candidates), np.concatenate(places)
+
+
+def _anchor(
+    runs: Sequence[Run], inputs: InputDescription, candidates: Floats, places: Records
+) -> tuple[int, Floats, Floats]:
+    """Return the best of the candidates that follow a move at once, its poses and its errors."""
+    truth = np.concatenate([run.truth for run in runs])
+    known = np.isfinite(truth[:, 0])
+    steps = candidates[known, :, : 1 + len(SPANS) - LASTING].transpose(2, 0, 1)
+    options = poses.moved(places["anchor"][known], steps)
+    errors = poses.error(inputs.symmetry().nearest(truth[known], options), options)
+    sizes = np.linalg.norm(errors.reshape(len(options), -1, 3), axis=2)
+    best = int(np.log(sizes + MIN_STD).mean(1).argmin())
+    return best, options[best], errors[best]

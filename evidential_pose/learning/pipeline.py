@@ -1,0 +1,126 @@
+"""Train a pose model from recordings."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from evidential_pose.arrays import Floats
+from evidential_pose.geometry import poses
+from evidential_pose.geometry.symmetry import SymmetryGroup
+from evidential_pose.learning.calibrate import (
+    Calibrated,
+    calibrate,
+    judged,
+    novelty_limit,
+    with_departure_limits,
+    with_jitter_limits,
+)
+from evidential_pose.learning.constant import second_moment
+from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
+from evidential_pose.learning.crossfit.optimise import Advance
+from evidential_pose.learning.dataset import Dataset
+from evidential_pose.learning.export import export_graph
+from evidential_pose.learning.graph import Graph
+from evidential_pose.learning.miss_head import fit_miss_head
+from evidential_pose.learning.seeding import seeded
+from evidential_pose.learning.tasks.base import Examples, Fitted, Training
+from evidential_pose.learning.tasks.correct import CorrectTraining
+from evidential_pose.learning.tasks.regress import RegressTraining
+from evidential_pose.model.file import Holdout, Model
+from evidential_pose.model.manifest import Manifest, Summary
+from evidential_pose.runtime.calibration import Calibration, Terms
+from evidential_pose.runtime.tasks import Correct
+from evidential_pose.settings import TrainingSettings
+
+HOLDOUT_ROWS = 4096
+TRAININGS: dict[str, type[Training]] = {
+    "pose": CorrectTraining,
+    "image": RegressTraining,
+    "features": RegressTraining,
+}
+"""By the model's leading input."""
+
+
+class _Outcome(NamedTuple):
+    fitted: Fitted
+    terms: Terms[Floats]
+    calibrated: Calibrated
+
+
+def train_model(
+    dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
+) -> Model:
+    """Fit, calibrate and export."""
+    inputs = dataset.description
+    training = TRAININGS[next(iter(inputs.types))](dataset, settings, device)
+    with seeded(settings.seed, device):
+        options = (training.fit_thesis if settings.method == "thesis" else training.fit)(advance)
+    fitted, terms, calibrated = min(map(_calibrated, options), key=lambda o: o.calibrated.size)
+
+    examples, limit = fitted.examples, novelty_limit(terms.novelty)
+    constant = second_moment(torch.from_numpy(training.baseline())).numpy()
+    calibration = with_departure_limits(calibrated.calibration, terms, examples.places)
+    if fitted.calibrated:
+        calibration = with_jitter_limits(calibration, terms, examples.places)
+        calibration = calibration._replace(familiar=np.array([limit]), fallback=constant / limit)
+
+    graph, symmetry = (
+        Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(),
+        inputs.symmetry(),
+    )
+    held = [(examples, terms)]
+    if dataset.set_aside and fitted.tracking:
+        unseen = training.examples(Correct(inputs, fitted.tracking), dataset.set_aside)
+        with torch.no_grad():
+            held.append((unseen, as_arrays(Terms(**graph(unseen.inputs)))))
+    head = fit_miss_head(_holdout(held[:1], calibration, symmetry), calibrated.predictive, symmetry)
+    holdout = _holdout(held, calibration, symmetry)
+    manifest = Manifest(
+        inputs=inputs,
+        lineup=settings.lineup,
+        tracking=fitted.tracking,
+        graph_inputs=tuple(fitted.encoder.names),
+        predictive=calibrated.predictive.model_copy(update={"head": head}),
+        novelty_limit=limit,
+        summary=Summary(
+            frames=len(examples.truth),
+            recordings=dataset.names,
+            choice=fitted.choice,
+            caveats=dataset.caveats,
+            constant_covariance=tuple(constant.ravel().tolist()),
+        ),
+    )
+    example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
+    return Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
+
+
+def _calibrated(fitted: Fitted) -> _Outcome:
+    found, places = out_of_fold(fitted.members, fitted.problem), fitted.examples.places
+    terms, neutral = (
+        as_arrays(replace(found, point=fitted.to_step(found.point))),
+        Calibration.neutral(6),
+    )
+    errors = poses.error(fitted.examples.truth, neutral.apply(places, terms, np.zeros(3))["pose"])
+    errors = (errors[:, None] @ places["axes"])[:, 0]
+    if not fitted.calibrated:
+        return _Outcome(fitted, terms, judged(neutral, terms, errors))
+    return _Outcome(fitted, terms, calibrate(terms, errors, fitted.examples.groups, fitted.floors))
+
+
+def _holdout(
+    held: list[tuple[Examples, Terms[Floats]]], calibration: Calibration, symmetry: SymmetryGroup
+) -> Holdout:
+    """Return evenly spaced results for frames that their network had not seen."""
+    every = np.concatenate([calibration.apply(e.places, t, symmetry.free_axis) for e, t in held])
+    kept = np.linspace(0, len(every) - 1, min(len(every), HOLDOUT_ROWS)).astype(np.int64)
+    found = every[kept]
+    truth = symmetry.nearest(np.concatenate([e.truth for e, _ in held])[kept], found["pose"])
+    return Holdout(
+        poses=found["pose"].copy(),
+        errors=poses.in_body(poses.error(truth, found["pose"]), found["pose"]),
+        covariances=found["in_body"].copy(),
+        groups=np.concatenate([e.groups for e, _ in held])[kept],
+        stride=len(every) / len(kept),
+    )

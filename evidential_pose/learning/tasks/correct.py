@@ -1,0 +1,117 @@
+"""Correct an estimator's pose by its track."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from evidential_pose.arrays import Floats
+from evidential_pose.geometry import poses
+from evidential_pose.learning.crossfit.members import Problem
+from evidential_pose.learning.crossfit.optimise import Advance
+from evidential_pose.learning.dataset import Run
+from evidential_pose.learning.fit_track import fit_tracking
+from evidential_pose.learning.graph import Encoder
+from evidential_pose.learning.head.correction import CONTEXT, Correction
+from evidential_pose.learning.head.fit_correction import (
+    CORRECTION_SHAPE,
+    fit_constant_model,
+    fit_correction,
+)
+from evidential_pose.learning.head.network import EvidentialNetwork
+from evidential_pose.learning.tasks.base import Examples, Fitted, Training
+from evidential_pose.learning.trouble import troubled_copies
+from evidential_pose.model.tracking import Tracking
+from evidential_pose.runtime.tasks import Correct
+
+OWN = ("features", "magnitudes", "image")
+WINDOW = ("timing", "history", "changes", "range")
+TRACK = (*WINDOW, "gaps", "spans")
+DESCRIBED = (*TRACK, "aspect", "position", "features", "image")
+INPUT_CHOICES = {
+    "features": OWN,
+    "the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect"),
+    "the track": (*TRACK, *OWN),
+    "the track and the viewpoint": (*TRACK, *OWN, "aspect"),
+}
+WATCHED = ("history", "range", "aspect", "position", "features", "image")
+"""What can make an input unfamiliar. Another rate or a longer run is no reason to call a person."""
+FLOORS = (2.0, 0.5, 0.0)
+"""Where the runs' offsets are heavy-tailed, it takes more than their variance."""
+
+
+class CorrectTraining(Training):
+    """The network learns from the recordings, and from copies of them with trouble added."""
+
+    @cached_property
+    def _tracking(self) -> Tracking:
+        return fit_tracking(self.runs, self.inputs)
+
+    @property
+    def _from_the_input(self) -> Tracking:
+        return self._tracking.model_copy(update={"anchor": 0, "axes": ("parent", "parent")})
+
+    def fit(self, advance: Advance) -> list[Fitted]:
+        size = float(np.median(np.linalg.norm(self.baseline()[:, :3], axis=1)))
+        copies = troubled_copies(self.runs, size, np.random.default_rng(self.settings.seed))
+        examples, steps = self._seen(self._tracking, [*self.runs, *copies])
+        count = sum(int(run.known.sum()) for run in self.runs)
+        encoder, problem, network = self._prepared(examples, steps)
+        masks = {name: self._mask(encoder, groups) for name, groups in INPUT_CHOICES.items()}
+        members, choice = fit_correction(
+            network, problem, count, masks, self.settings.effort, advance
+        )
+        translation, rotation = self._tracking.axes
+        choice += f", {translation} axes for translation, {rotation} axes for rotation"
+        recorded = examples.first(count), problem.select(slice(count))
+        learned = Fitted(choice, encoder, members, *recorded, torch.clone, self._tracking, FLOORS)
+
+        examples, steps = self._seen(self._from_the_input, self.runs)
+        encoder, problem, network = self._prepared(examples, steps)
+        members = fit_constant_model(network, problem)
+        return [
+            learned,
+            Fitted(
+                "a constant covariance",
+                *(encoder, members, examples, problem, torch.clone, self._from_the_input),
+            ),
+        ]
+
+    def fit_thesis(self, advance: Advance) -> list[Fitted]:
+        examples, steps = self._seen(self._from_the_input, self.runs)
+        target = poses.moved(poses.IDENTITY, steps)
+        fitted = self.thesis_on(Encoder(examples.inputs, DESCRIBED), examples, target, advance)
+        return [fitted._replace(tracking=self._from_the_input)]
+
+    def baseline(self) -> Floats:
+        return np.concatenate([run.errors(self.inputs.symmetry())[run.known] for run in self.runs])
+
+    def _seen(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
+        """Return the examples, and the (n, 6) steps from their anchors to the truth."""
+        examples, symmetry = (
+            self.examples(Correct(self.inputs, tracking), runs),
+            self.inputs.symmetry(),
+        )
+        anchors = examples.places["anchor"]
+        truth = symmetry.nearest(examples.truth, anchors)
+        # The error about a free axis is exactly zero, and fitting that would swamp the other five.
+        size = np.median(np.linalg.norm(poses.error(truth, anchors)[:, 3:], axis=1))
+        turns = np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
+        truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
+        steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
+        return examples._replace(truth=truth), steps.astype(np.float32)
+
+    def _prepared(
+        self, examples: Examples, steps: Floats
+    ) -> tuple[Encoder, Problem, EvidentialNetwork]:
+        encoder = Encoder(examples.inputs, DESCRIBED, CONTEXT)
+        sizes = examples.inputs["candidates"].shape[-1], len(self.inputs.feature_names)
+        network = EvidentialNetwork(
+            self.backbone(encoder, CORRECTION_SHAPE), lambda width, _: Correction(width, *sizes)
+        ).to(self.device)
+        network.evidence.watch(self._mask(encoder, WATCHED))
+        return encoder, self.problem(encoder, examples, steps), network
+
+    def _mask(self, encoder: Encoder, groups: Sequence[str]) -> torch.Tensor:
+        return torch.tensor([float(name in groups) for name in encoder.groups], device=self.device)

@@ -1,0 +1,81 @@
+"""Give each frame the camera's pose at its stamp. Bags and the live node share this."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.geometry.tf import (
+    MAX_GAP,
+    Transform,
+    TransformBuffer,
+    Unknown,
+    chain,
+    frame_pair,
+    missing_link,
+)
+from evidential_pose.messages.parts import Part
+from evidential_pose.runtime.frames import Frame
+from evidential_pose.runtime.reasons import Kind, Reason
+
+MAX_WAIT_NS = round(MAX_GAP * NS_PER_SECOND)
+"""A camera pose that comes later than this could not be interpolated anyway."""
+OWN_LINK = "the camera"
+"""The child frame of a source that is not on /tf. No real frame has a space in its name."""
+
+
+def own_transform(part: Part) -> Transform:
+    """Return a message of a plain topic, or a row of a file, as a link."""
+    values = (0.0,) * 7 if part.fault else part.values
+    return Transform(part.frame_id, OWN_LINK, part.stamp_ns or 0, values)
+
+
+class CameraJoin:
+    """Holds frames back, in order, until the camera has reached their stamps or is overdue."""
+
+    def __init__(self, selector: str = "") -> None:
+        """`selector` is the `PARENT:CHILD` to follow, unless a plain topic speaks."""
+        self._pair = frame_pair(selector) if selector else None
+        self.buffer = TransformBuffer()
+        self.waiting: deque[tuple[int, Frame]] = deque()
+        """Frames with their times of arrival."""
+
+    def ready(self, now_ns: float) -> Iterator[Frame]:
+        """Yield the frames that have their camera now, or else the reason that they have none."""
+        while self.waiting:
+            arrival_ns, frame = self.waiting[0]
+            joined = (
+                frame if frame.fault else self._joined(frame, now_ns - arrival_ns > MAX_WAIT_NS)
+            )
+            if joined is None:
+                return
+            self.waiting.popleft()
+            yield joined
+
+    def frames_for(self, frame_id: str) -> tuple[str, str] | None:
+        """Return the fixed frame, and the frame whose pose in it is wanted.
+
+        A user may name a camera's body where the poses are in its optical frame, so the poses' own
+        frame is taken wherever /tf has it.
+        """
+        parents, seen = self.buffer.parents, frame_id.lstrip("/")
+        if OWN_LINK in parents:
+            return parents[OWN_LINK], OWN_LINK
+        if self._pair and (seen in parents or seen == self._pair[0]):
+            return self._pair[0], seen
+        return self._pair
+
+    def _joined(self, frame: Frame, overdue: bool) -> Frame | None:
+        buffer, pair = self.buffer, self.frames_for(frame.frame_id)
+        if not pair or (steps := chain(buffer.parents, *pair)) is None:
+            problem = missing_link(buffer.parents, *pair) if pair else "none has come"
+        elif isinstance(pose := buffer.lookup(steps, frame.stamp_ns), Unknown):
+            behind = (frame.stamp_ns - buffer.newest(steps)) / NS_PER_SECOND
+            overdue |= behind < 0  # It has passed this stamp, so waiting is of no use.
+            problem = f"the newest is {behind:.3g} s older"
+            if behind < 0:
+                problem = f"{pose.link} has a gap there, or starts later"
+        else:
+            return frame._replace(camera=pose, fixed_frame_id=pair[0])
+        if not overdue:
+            return None
+        return frame._replace(fault=Reason(Kind.CAMERA, f"no pose at this stamp; {problem}"))

@@ -1,0 +1,113 @@
+"""The model file: a NumPy archive that holds no pickle. docs/model-format.md describes it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import Arrays, Floats, Ints
+from evidential_pose.errors import ModelError
+from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.limits import MAX_MODEL_BYTES
+from evidential_pose.model import format1
+from evidential_pose.model.manifest import FORMAT_VERSION, Manifest
+from evidential_pose.runtime.calibration import Calibration
+
+
+class Holdout(NamedTuple):
+    """Out-of-fold results along the object's axes, from which a risk threshold is set."""
+
+    poses: Floats
+    errors: Floats
+    covariances: Floats
+    groups: Ints
+    stride: float = 1.0
+    """Training frames for each row."""
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained model."""
+
+    manifest: Manifest
+    graph: bytes
+    calibration: Calibration
+    """Format 1 has its own inside the graph, and a neutral one here."""
+    holdout: Holdout
+
+    def save(self, path: PathLike) -> None:
+        """Write the model; an existing file is replaced only by a complete one."""
+        arrays: dict[str, Any] = {
+            "manifest": np.frombuffer(self.manifest.model_dump_json(indent=1).encode(), np.uint8),
+            "graph": np.frombuffer(self.graph, np.uint8),
+            **{f"calibration/{name}": value for name, value in self.calibration._asdict().items()},
+            **{f"holdout/{name}": value for name, value in self.holdout._asdict().items()},
+        }
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, **arrays)
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a model file. Every part is checked against its checksum."""
+    try:
+        file = Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise ModelError(
+            f"cannot read the model {path}: {error.strerror}; `evidential-pose train` writes one"
+        ) from error
+    try:
+        with file:
+            return _read(np.lib.npyio.NpzFile(file, allow_pickle=False), path)
+    except ModelError:
+        raise
+    # Damage raises from zip, zlib, NumPy's header parser and JSON alike.
+    except Exception as error:
+        raise ModelError(
+            f"{path} is damaged or is not a model file; copy it again or train anew"
+        ) from error
+
+
+def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
+    assert archive.zip is not None
+    if sum(part.file_size for part in archive.zip.infolist()) > MAX_MODEL_BYTES:
+        raise ModelError(f"{path} unpacks to more than {MAX_MODEL_BYTES >> 20} MiB; it is no model")
+    if archive.zip.testzip():
+        raise ValueError("a checksum is wrong")
+    manifest = json.loads(archive["manifest"].tobytes())
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has the newer model format {manifest['format_version']}, and this release "
+            f"reads up to {FORMAT_VERSION}; upgrade evidential_pose"
+        )
+    calibration = Calibration.neutral(6)
+    if manifest["format_version"] == 1:
+        manifest = format1.migrated(manifest)
+    else:
+        shapes = {name: values.shape for name, values in calibration._asdict().items()}
+        calibration = Calibration(**_arrays(archive, "calibration", shapes))
+    count = len(archive["holdout/groups"])
+    shapes = {"poses": (count, 7), "errors": (count, 6), "covariances": (count, 6, 6)}
+    found = _arrays(archive, "holdout", shapes | {"groups": (count,), "stride": ()})
+    holdout = Holdout(
+        found["poses"],
+        found["errors"],
+        found["covariances"],
+        found["groups"].astype(np.int64),
+        float(found["stride"]),
+    )
+    np.linalg.cholesky(holdout.covariances)
+    if not count or holdout.stride < 1:
+        raise ValueError("the holdout has no rows, or more than there were frames")
+    return Model(
+        Manifest.model_validate(manifest), archive["graph"].tobytes(), calibration, holdout
+    )
+
+
+def _arrays(archive: Any, group: str, shapes: dict[str, tuple[int, ...]]) -> Arrays:
+    """Kernels check no bounds, so every shape is checked here."""
+    found = {name: np.array(archive[f"{group}/{name}"], np.float64, order="C") for name in shapes}
+    if not all(v.shape == shapes[name] and np.isfinite(v).all() for name, v in found.items()):
+        raise ValueError(f"the {group} has a wrong shape, or is not finite")
+    return found

@@ -1,0 +1,51 @@
+"""What a model remembers about its input."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
+from evidential_pose.runtime.images import ImageFormat
+
+POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
+IMAGE = "sensor_msgs/msg/Image"
+FLOAT64_ARRAY = "std_msgs/msg/Float64MultiArray"
+
+
+class Sources(BaseModel):
+    """Topics or file names; None leaves the choice to the reader."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    pose: str | None = None
+    features: str | None = None
+    image: str | None = None
+    reference: str | None = None
+    camera: str | None = None
+
+
+class InputDescription(BaseModel):
+    """The streams that a model was trained on, and what was normal for them."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    sources: Sources = Sources()
+    types: dict[str, str]
+    """The message type of each input role: `pose`, `image`, `features`."""
+    camera_type: str = ""
+    """That of the camera's pose; empty if the model takes none."""
+    feature_names: tuple[str, ...] = ()
+    """Empty strings where the features had no names."""
+    image: ImageFormat | None = None
+    frame_id: str = ""
+    period: float = Field(gt=0)
+    """Median seconds between frames."""
+    longest_gap: float = Field(gt=0)
+    """Seconds after which earlier poses are forgotten."""
+    far_from_origin: bool = False
+    """The truth was never near the origin."""
+    frozen_after: int | None = None
+    """Identical frames in a row that mean a stuck estimator; None where repeats were normal."""
+    symmetries: tuple[Symmetry, ...] = ()
+
+    def symmetry(self) -> SymmetryGroup:
+        """Return the object's symmetry."""
+        return SymmetryGroup(self.symmetries)

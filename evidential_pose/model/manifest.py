@@ -1,0 +1,95 @@
+"""Everything in a model file that is not an array."""
+
+from enum import Enum
+from itertools import pairwise
+
+from pydantic import Field, model_validator
+
+from evidential_pose.limits import MAX_FEATURES
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.tracking import Declared, Positive, Tracking
+from evidential_pose.settings import LineupSettings
+
+FORMAT_VERSION = 2
+
+
+class MissHead(Declared):
+    """Log odds of a miss = offset + slope * those of the Student-t, at some covariance sizes."""
+
+    sizes: tuple[float, ...] = Field(min_length=2, max_length=64)
+    offsets: tuple[float, ...]
+    slopes: tuple[Positive, ...]
+
+    @model_validator(mode="after")
+    def _is_a_table(self) -> "MissHead":
+        rising = all(a < b for a, b in pairwise(self.sizes))
+        if not rising or not len(self.sizes) == len(self.offsets) == len(self.slopes):
+            raise ValueError("give an offset and a slope for each of the rising sizes")
+        return self
+
+
+class Predictive(Declared):
+    """The Student-t that the out-of-fold errors followed, relative to the published covariance."""
+
+    dof: float = Field(ge=0.5, le=1e4)
+    scale: float = Field(ge=1e-30, le=1e30)
+    head: MissHead | None = None
+
+
+GAUSSIAN = Predictive(dof=1e4, scale=1)
+
+
+class Caveat(Enum):
+    """What a reference could not show, and a model therefore does not know."""
+
+    STILL = "still"
+    DRIFT = "drift"
+
+
+DRIFT_MEMORY = 5.0
+"""Seconds over which drift is averaged, when it is removed."""
+CAVEATS = {
+    Caveat.STILL: "the reference is the still object's own mean pose, so a constant bias cannot "
+    "be seen this way",
+    Caveat.DRIFT: f"the covariance covers only errors faster than {DRIFT_MEMORY:g} s, not drift",
+}
+
+
+class Summary(Declared):
+    """What training saw and chose."""
+
+    frames: int
+    recordings: dict[str, str]
+    """The name of each training recording, by the fingerprint of its content."""
+    choice: str
+    caveats: tuple[Caveat, ...] = ()
+    constant_covariance: tuple[float, ...] = Field(min_length=36, max_length=36)
+    """The second moment of the training errors: the baseline that a careful user would set."""
+
+
+class Manifest(Declared):
+    """docs/model-format.md describes it."""
+
+    format_version: int = Field(default=FORMAT_VERSION, ge=1)
+    inputs: InputDescription
+    lineup: LineupSettings
+    tracking: Tracking | None = None
+    """None for a model that takes no pose."""
+    graph_inputs: tuple[str, ...]
+    predictive: Predictive
+    novelty_limit: float = Field(gt=0)
+    summary: Summary
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> "Manifest":
+        inputs, tracking = self.inputs, self.tracking
+        pose = "pose" in inputs.types if self.format_version == 1 else tracking
+        roles = {"pose": pose, "features": inputs.feature_names, "image": inputs.image}
+        if set(inputs.types) != set(filter(roles.get, roles)) or not inputs.types:
+            raise ValueError("the inputs do not fit their description")
+        if len(inputs.feature_names) > MAX_FEATURES:
+            raise ValueError("there are too many features")
+        if tracking and tracking.anchor > len(tracking.spans):
+            raise ValueError("the anchor is no span")
+        inputs.symmetry()
+        return self

@@ -1,1 +1,0 @@
-"""The networks, in torch. Training and both engines use these definitions."""

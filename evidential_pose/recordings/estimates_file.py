@@ -1,0 +1,61 @@
+"""Save estimates as CSV, or as a bag of the node's topics."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from pydantic_core import to_json
+
+from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.errors import OutputError
+from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
+from evidential_pose.recordings.bag_writer import write_mcap
+from evidential_pose.runtime.estimates import Estimate
+
+MATRICES = ("cov", "aleatoric", "epistemic")
+COLUMNS = (
+    *("t", "x", "y", "z", "qx", "qy", "qz", "qw", "risk", "takeover", "reason"),
+    *(f"{name}_{index}" for name in MATRICES for index in range(36)),
+)
+
+
+def check_suffix(path: PathLike) -> str:
+    """Return the output's format."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".csv", ".mcap"):
+        raise OutputError(f"cannot tell the format of {path}; end its name in .csv or .mcap")
+    return suffix
+
+
+def save_estimates(estimates: Iterable[Estimate], path: PathLike) -> None:
+    """Write a .csv or an .mcap file; an existing one is replaced only by a complete one."""
+    if check_suffix(path) == ".mcap":
+        types = {f"/evidential_pose/{name}": kind for name, kind in OUTPUT_TYPES.items()}
+        messages = (
+            (f"/evidential_pose/{name}", estimate.stamp_ns, data)
+            for estimate in estimates
+            for name, data in serialise(estimate).items()
+        )
+        write_mcap(path, types, messages, latched=["/evidential_pose/takeover"])
+        return
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        file.writelines(_csv_lines(estimates))
+
+
+def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
+    # A JSON list is the shortest text that reads back exactly, and is written far faster than repr.
+    yield ",".join(COLUMNS).encode() + b"\n"
+    for estimate in estimates:
+        seconds, nanoseconds = divmod(abs(estimate.stamp_ns), NS_PER_SECOND)
+        pose, matrices = b"," * 6, b"," * 107
+        if estimate.pose is not None:
+            pose = to_json(estimate.pose.tolist())[1:-1]
+            stacked = np.array([estimate.covariance, estimate.aleatoric, estimate.epistemic])
+            matrices = to_json(stacked.ravel().tolist())[1:-1]
+        reason = estimate.reason and '"' + estimate.reason.replace('"', '""') + '"'
+        sign = b"-" if estimate.stamp_ns < 0 else b""
+        yield b"%s%d.%09d,%s,%r,%d,%s,%s\n" % (
+            *(sign, seconds, nanoseconds, pose),
+            *(estimate.risk, estimate.takeover, reason.encode(), matrices),
+        )

@@ -1,0 +1,114 @@
+"""The camera's pose, live: from `input/camera`, or from /tf."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from rclpy.node import Node
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+
+from evidential_pose.errors import RosError, SettingsError
+from evidential_pose.messages.camera import CameraJoin, own_transform
+from evidential_pose.messages.decoders import DECODERS, DETECTIONS, split_source
+from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, transforms_of
+from evidential_pose.model.inputs import POSE_STAMPED, InputDescription
+from evidential_pose.ros.parameters import declare_fixed
+from evidential_pose.ros.runtime import STATIC, message_class, take
+from evidential_pose.runtime.frames import Frame
+
+TOPIC = "input/camera"
+PLAIN_TYPES = set(DECODERS["camera"]) - {DETECTIONS}
+QOS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""A second of a fast arm's poses, so that none is lost while the node is busy."""
+
+
+class CameraInput:
+    """Passes frames on once they have their camera. A plain topic, if it speaks, overrules /tf."""
+
+    def __init__(
+        self, node: Node, trained: InputDescription, deliver: Callable[[Frame], None]
+    ) -> None:
+        self._node, self._deliver = node, deliver
+        remembered = split_source(trained.sources.camera or "")[1]
+        target = declare_fixed(node, "camera_target", "", "FIXED:CAMERA on /tf; else the model's.")
+        selector = target or (remembered if trained.camera_type == TF_MESSAGE else "")
+        self._join = CameraJoin(selector)
+        self._feeds: dict[Any, Callable[[Any], None]] = {}
+        self._plain: Any = None
+        topic = node.resolve_topic_name(TOPIC)
+        is_tf = topic.rpartition("/")[2] == "tf"
+        if not is_tf:
+            self._listen(
+                trained.camera_type if trained.camera_type in PLAIN_TYPES else POSE_STAMPED
+            )
+        elif not selector:
+            raise SettingsError(f"{TOPIC} is {topic}, so set camera_target to FIXED:CAMERA")
+        try:
+            if selector:
+                self._listen_to_tf(topic if is_tf else "/tf")
+        except RosError as error:
+            if target or is_tf:
+                raise
+            node.get_logger().warning(f"{error}, or publish the camera's pose on {topic}")
+
+    def add(self, arrival_ns: int, frame: Frame) -> None:
+        """Take a frame that lacks only its camera."""
+        self._join.waiting.append((arrival_ns, frame))
+        self._release(arrival_ns)
+
+    def discard_waiting(self) -> None:
+        """Drop the frames that are held back."""
+        self._join.waiting.clear()
+
+    def tick(self) -> None:
+        """Give up on overdue frames, and switch to another usable type if only that is offered."""
+        self._release(time.time_ns())
+        if self._plain and not self._plain.get_publisher_count():
+            publishers = self._node.get_publishers_info_by_topic(self._plain.topic_name)
+            offered = PLAIN_TYPES & {publisher.topic_type for publisher in publishers}
+            if offered and self._kind not in offered:
+                del self._feeds[self._plain]
+                self._node.destroy_subscription(self._plain)
+                self._listen(min(offered))
+
+    def _listen(self, kind: str) -> None:
+        decode, buffer = DECODERS["camera"][kind], self._join.buffer
+
+        def feed(message: Any) -> None:
+            if part := decode(message):
+                buffer.add(own_transform(part))
+
+        self._kind, self._plain = kind, self._subscribe(kind, TOPIC, QOS, feed)
+
+    def _listen_to_tf(self, topic: str) -> None:
+        def feed(static: bool, message: Any) -> None:
+            for transform in transforms_of(message, static=static):
+                self._join.buffer.add(transform)
+
+        self._subscribe(TF_MESSAGE, topic, QOS, partial(feed, False))
+        self._subscribe(
+            TF_MESSAGE, topic.removesuffix("/tf") + STATIC_TOPIC, STATIC, partial(feed, True)
+        )
+
+    def _subscribe(
+        self, kind: str, topic: str, qos: QoSProfile, feed: Callable[[Any], None]
+    ) -> Any:
+        def wake(message: Any) -> None:
+            feed(message)
+            self._release(0)
+
+        subscription = self._node.create_subscription(message_class(kind), topic, wake, qos)
+        self._feeds[subscription] = feed
+        return subscription
+
+    def _release(self, now_ns: int) -> None:
+        """A camera pose that waits in a queue has come in time, so the queues are emptied first."""
+        if self._join.waiting:
+            for subscription, feed in self._feeds.items():
+                for _ in range(QOS.depth):
+                    if not (taken := take(subscription)):
+                        break
+                    feed(taken[0])
+            for frame in self._join.ready(now_ns):
+                self._deliver(frame)

@@ -1,0 +1,1 @@
+"""From a frame to an estimate. The node, `predict` and training share this."""

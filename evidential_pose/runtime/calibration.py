@@ -1,0 +1,218 @@
+"""Turn the network's terms into a pose and covariances that a Gaussian consumer can believe."""
+
+import math
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Record, Records
+from evidential_pose.geometry.ellipsoids import congruent
+from evidential_pose.geometry.rotations import (
+    Vector,
+    added,
+    conjugate,
+    dot,
+    plus,
+    pose_in,
+    rotate,
+    store,
+    vector_at,
+    write_matrix,
+)
+from evidential_pose.geometry.symmetry import FREE_VARIANCE
+from evidential_pose.kernels import kernel
+from evidential_pose.runtime.prediction import PREDICTION
+
+ArrayT = TypeVar("ArrayT")
+NEVER = 1e30
+"""A limit that is not in force. A model file holds finite numbers only."""
+
+
+@dataclass(frozen=True)
+class Terms(Generic[ArrayT]):
+    """What the network says of n frames, in float64. Matrices are along the error axes."""
+
+    point: ArrayT
+    """A graph gives the (n, 6) step from the anchor."""
+    noise: ArrayT
+    """The Student-t's scale matrix."""
+    evidential: ArrayT
+    """The variance of the mean under the last layer's posterior."""
+    propagated: ArrayT
+    """The variance of the mean under dropout."""
+    novelty: ArrayT
+    """(n, 1): one over the evidence."""
+    size: ArrayT
+    """(n, 1): the noise's mean log size."""
+    tail: ArrayT
+    """(n, 1): one over its degrees of freedom."""
+
+
+class Calibration(NamedTuple):
+    """Arrays that are fitted to held-out errors. Vectors are along the error axes."""
+
+    weights: Floats
+    """Of the evidential and the propagated term."""
+    coefficients: Floats
+    """The log of the scale: a constant, and its slopes on the size and on the tail."""
+    size_range: Floats
+    """The size is held within this."""
+    floor: Floats
+    """Variances of the offset that stays for a whole run, which no track shows."""
+    jitter_ratio: Floats
+    jitter_limit: Floats
+    """Jitter is added beyond either: as a multiple of the variance, or in itself."""
+    familiar: Floats
+    """(1,): the novelty beyond which `fallback` is added, once for each further unit."""
+    fallback: Floats
+    """Along the parent's axes. The noise is robust, so it describes only the good frames."""
+    usual_departure: Floats
+    """The median step from the input to the pose: the bias that is corrected."""
+    departure_limits: Floats
+    """For translation and rotation, in steps of the present noise."""
+
+    @classmethod
+    def neutral(cls, dim: int) -> "Calibration":
+        """Return the calibration that changes nothing."""
+        return cls(
+            weights=np.ones(2),
+            coefficients=np.zeros(3),
+            size_range=np.zeros(2),
+            floor=np.zeros(dim),
+            jitter_ratio=np.full(dim, NEVER),
+            jitter_limit=np.full(dim, NEVER),
+            familiar=np.full(1, NEVER),
+            fallback=np.zeros((dim, dim)),
+            usual_departure=np.zeros(dim),
+            departure_limits=np.full(2, NEVER),
+        )
+
+    def scaled(self, terms: Terms[Floats]) -> tuple[Floats, Floats]:
+        """Return the (n, dim, dim) aleatoric and epistemic covariances along the error axes."""
+        matrices = terms.noise, terms.evidential, terms.propagated
+        fitted = self.weights, self.coefficients, self.size_range, self.floor
+        return _scale(*fitted, *matrices, terms.size, terms.tail)
+
+    def apply(self, places: Records, terms: Terms[Floats], free_axis: Floats) -> Records:
+        """Return predictions, for records with the track's fields from `anchor` on."""
+        predictions = np.zeros(len(places), PREDICTION)
+        _locate(self.usual_departure, self.departure_limits, places, terms.point, predictions)
+        widening = self.jitter_ratio, self.jitter_limit, self.familiar, self.fallback
+        _spread(*widening, free_axis, places, *self.scaled(terms), terms.novelty, predictions)
+        return predictions
+
+
+@kernel
+def _scale(
+    weights: Floats,
+    coefficients: Floats,
+    size_range: Floats,
+    floor: Floats,
+    noise: Floats,
+    evidential: Floats,
+    propagated: Floats,
+    size: Floats,
+    tail: Floats,
+) -> tuple[Floats, Floats]:
+    aleatoric, epistemic = np.empty(noise.shape), np.empty(noise.shape)
+    for n in range(len(noise)):
+        held = min(max(size[n, 0], size_range[0]), size_range[1])
+        scale = math.exp(coefficients[0] + coefficients[1] * held + coefficients[2] * tail[n, 0])
+        for i in range(len(floor)):
+            for j in range(len(floor)):
+                # Diagonals are padded beyond rounding: float64's, and float32's if propagated.
+                fine, coarse = (1 + 1e-9, 1 + 1e-5) if i == j else (1.0, 1.0)
+                aleatoric[n, i, j] = fine * (scale * noise[n, i, j] + (i == j) * floor[i])
+                epistemic[n, i, j] = scale * (
+                    weights[0] * fine * evidential[n, i, j]
+                    + weights[1] * coarse * (propagated[n, i, j] + propagated[n, j, i]) / 2
+                )
+    return aleatoric, epistemic
+
+
+@kernel
+def _in_parent(place: Record, start: int, step: Vector) -> Vector:
+    """Return half a step, whose axes begin at `start`, along the parent's axes."""
+    axes = place.axes
+    return (
+        dot(vector_at(axes[start], start), step),
+        dot(vector_at(axes[start + 1], start), step),
+        dot(vector_at(axes[start + 2], start), step),
+    )
+
+
+@kernel
+def _locate(usual: Floats, limits: Floats, places: Records, steps: Floats, out: Records) -> None:
+    """Fill in each pose, and how it stands to the input."""
+    for n in range(len(out)):
+        place, one = places[n], out[n]
+        shift, turn = vector_at(steps[n], 0), vector_at(steps[n], 3)
+        pose = plus(pose_in(place.anchor), _in_parent(place, 0, shift), _in_parent(place, 3, turn))
+        store(one.pose, pose)
+        for half in range(2):
+            start, into = 3 * half, conjugate(pose[1])
+            departure = added(vector_at(steps[n], start), vector_at(usual, start), -1.0)
+            departure = added(departure, vector_at(place.given, start), -1.0)
+            if not place.noise[half]:  # There was no input pose.
+                continue
+            size = math.sqrt(dot(departure, departure)) / place.noise[half]
+            one.surprise = max(one.surprise, size / limits[half])
+            one.slip[half] = place.slip[half] * place.slipped
+            departure = rotate(into, _in_parent(place, start, departure))
+            moved = rotate(into, _in_parent(place, start, vector_at(place.moved, start)))
+            for axis in range(3):
+                one.departure[start + axis], one.moved[start + axis] = departure[axis], moved[axis]
+
+
+@kernel
+def _spread(
+    jitter_ratio: Floats,
+    jitter_limit: Floats,
+    familiar: Floats,
+    fallback: Floats,
+    free_axis: Floats,
+    places: Records,
+    aleatoric: Floats,
+    epistemic: Floats,
+    novelty: Floats,
+    out: Records,
+) -> None:
+    """Fill in the covariances, widened where the input is rougher or stranger than in training.
+
+    A network that only ever saw translation and rotation grow noisy together may read both from
+    one of them, and stay confident while a tag's tilt flips from frame to frame.
+    """
+    into_body = np.zeros((6, 6))
+    for n in range(len(out)):
+        place, one = places[n], out[n]
+        for i in range(6):
+            jitter, variance = place.jitter[i], aleatoric[n, i, i] + epistemic[n, i, i]
+            excess = max(jitter / variance / jitter_ratio[i], jitter / jitter_limit[i])
+            epistemic[n, i, i] += jitter * min(max(excess - 1, 0.0), 1.0)
+        congruent(place.axes, aleatoric[n], one.aleatoric)
+        congruent(place.axes, epistemic[n], one.epistemic)
+        one.novelty = novelty[n, 0]
+        turn, beyond = pose_in(one.pose)[1], max(one.novelty - familiar[0], 0.0)
+        for i in range(6):
+            for j in range(6):
+                one.epistemic[i, j] += beyond * fallback[i, j]
+                one.covariance[i, j] = one.aleatoric[i, j] + one.epistemic[i, j]
+        write_matrix(conjugate(turn), into_body[:3, :3])
+        write_matrix(conjugate(turn), into_body[3:, 3:])
+        congruent(into_body, one.covariance, one.in_body)
+        free = rotate(turn, vector_at(free_axis, 0))
+        for i in range(3):
+            for j in range(i + 1):
+                value = one.aleatoric[3 + i, 3 + j] + FREE_VARIANCE * free[i] * free[j]
+                one.aleatoric[3 + i, 3 + j] = one.aleatoric[3 + j, 3 + i] = value
+    _sum_terms(out)
+
+
+@kernel
+def _sum_terms(out: Records) -> None:
+    """A pass of its own over the stored terms, so that no reordering makes the sum inexact."""
+    for one in out:
+        for i in range(6):
+            for j in range(6):
+                one.covariance[i, j] = one.aleatoric[i, j] + one.epistemic[i, j]

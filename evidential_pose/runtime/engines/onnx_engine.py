@@ -1,0 +1,83 @@
+"""The CPU engine."""
+
+import os
+from functools import cached_property
+
+import numpy as np
+import onnxruntime
+
+from evidential_pose.arrays import Arrays
+from evidential_pose.errors import ModelError
+
+_VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+FAULTY_PASSES = ["MatmulTransposeFusion", "MatMulScaleFusion"] if _VERSION < (1, 30) else []
+"""Older releases, such as Python 3.10's, fuse float64 products and then cannot run them."""
+
+
+class OnnxEngine:
+    """Runs an exported graph on one thread: the work is too small to share."""
+
+    device = "cpu"
+
+    def __init__(self, graph: bytes) -> None:
+        self._graph = graph
+        self._single: _SingleFrame | None = None
+
+    @cached_property
+    def _batches(self) -> onnxruntime.InferenceSession:
+        return _session(self._graph, None)
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        if len(next(iter(inputs.values()))) != 1:
+            return _run(self._batches, inputs)
+        if self._single is None:
+            self._single = _SingleFrame(_session(self._graph, 1), inputs)
+        return self._single(inputs)
+
+
+class _SingleFrame:
+    """A session that knows its shapes, bound to fixed buffers."""
+
+    def __init__(self, session: onnxruntime.InferenceSession, example: Arrays) -> None:
+        self._session, self._binding = session, session.io_binding()
+        self._inputs = {arg.name: example[arg.name].copy() for arg in session.get_inputs()}
+        self._outputs = {name: values.copy() for name, values in _run(session, example).items()}
+        wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+        for name, values in self._inputs.items():
+            self._binding.bind_ortvalue_input(name, wrap(values))
+        for name, values in self._outputs.items():
+            self._binding.bind_ortvalue_output(name, wrap(values))
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        for name, values in self._inputs.items():
+            values[...] = inputs[name]
+        self._session.run_with_iobinding(self._binding)
+        return self._outputs
+
+
+def _run(session: onnxruntime.InferenceSession, inputs: Arrays) -> Arrays:
+    feed = {arg.name: np.ascontiguousarray(inputs[arg.name]) for arg in session.get_inputs()}
+    names = [arg.name for arg in session.get_outputs()]
+    return dict(zip(names, session.run(names, feed), strict=True))
+
+
+def _session(graph: bytes, batch: int | None) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    # A graph may name other files for its weights. No such file lies under the null device.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    if batch:
+        options.add_free_dimension_override_by_name("batch", batch)
+        options.enable_mem_reuse = False  # Its bookkeeping costs more than such small buffers.
+    try:
+        return onnxruntime.InferenceSession(
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=FAULTY_PASSES
+        )
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+        raise ModelError(
+            f"ONNX Runtime {onnxruntime.__version__} cannot load the model's graph "
+            f"({' '.join(str(error).split())}); upgrade onnxruntime or train anew"
+        ) from error

@@ -1,0 +1,161 @@
+"""Run a model file's ONNX graph with torch's operators, so that a GPU needs nothing but that graph.
+
+Shapes and indices stay in NumPy on the host. Nothing is read back from the device, which is what
+lets a run be captured.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from evidential_pose.errors import ModelError
+
+Value = Any
+"""A Tensor on the device, or a NumPy array of whole numbers on the host."""
+
+
+def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def run(x: Tensor, axes: Value = (), keepdims: int = 1, **_: int) -> Tensor:
+        return function(x, dim=list(map(int, axes)) or list(range(x.dim())), keepdim=bool(keepdims))
+
+    return run
+
+
+def _reshape(x: Value, shape: Value, allowzero: int = 0) -> Value:
+    return x.reshape([int(n) if n or allowzero else x.shape[k] for k, n in enumerate(shape)])
+
+
+def _slice(x: Value, starts: Value, ends: Value, axes: Value = None, steps: Value = None) -> Value:
+    index = [slice(None)] * x.ndim
+    for k, axis in enumerate(range(len(starts)) if axes is None else axes):
+        index[axis] = slice(int(starts[k]), int(ends[k]), 1 if steps is None else int(steps[k]))
+    return x[tuple(index)]
+
+
+def _split(x: Tensor, sizes: Value = None, axis: int = 0, num_outputs: int = 0) -> Value:
+    return x.chunk(num_outputs, axis) if sizes is None else x.split(sizes.tolist(), axis)
+
+
+def _squeeze(x: Value, axes: Value = None) -> Value:
+    return x.squeeze() if axes is None else x.squeeze(tuple(axes.tolist()))
+
+
+def _unsqueeze(x: Value, axes: Value) -> Value:
+    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), axes.tolist()).shape)
+
+
+def _concat(*parts: Value, axis: int) -> Value:
+    return torch.cat(parts, axis) if isinstance(parts[0], Tensor) else np.concatenate(parts, axis)
+
+
+def _gather(x: Value, indices: Value, axis: int = 0) -> Value:
+    if not isinstance(x, Tensor):
+        return np.asarray(x.take(indices, axis))
+    parts = [x.select(axis, index) for index in indices.ravel().tolist()]
+    return torch.stack(parts, axis).unflatten(axis, indices.shape) if indices.ndim else parts[0]
+
+
+def _gemm(a: Tensor, b: Tensor, c: Value = None, **options: float) -> Tensor:
+    a, b = (m.T if options.get(name) else m for m, name in ((a, "transA"), (b, "transB")))
+    alpha, beta = options.get("alpha", 1.0), options.get("beta", 1.0)
+    return alpha * a @ b if c is None else torch.addmm(c, a, b, alpha=alpha, beta=beta)
+
+
+def _pad(x: Tensor, pads: Value, value: Value = None, mode: bytes = b"constant") -> Tensor:
+    """The graphs pad only with zeros."""
+    return functional.pad(x, pads.reshape(2, -1).T[::-1].ravel().tolist(), mode.decode())
+
+
+def _conv(x: Tensor, weight: Tensor, bias: Value = None, **options: Any) -> Tensor:
+    strides, pads, dilations, group = map(options.get, ("strides", "pads", "dilations", "group"))
+    return torch.conv2d(
+        x, weight, bias, strides or 1, (pads or [0])[:2], dilations or 1, group or 1
+    )
+
+
+def _cast(x: Tensor, to: int) -> Tensor:
+    return x.to(torch.from_numpy(np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(to))).dtype)
+
+
+_SAME_NAME = (
+    "Abs Asinh Atan Cos Exp Log MatMul Neg Reciprocal Relu Sigmoid Sign Sin Sqrt Tanh Where"
+)
+OPERATORS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(torch, name.lower()) for name in _SAME_NAME.split()},
+    "Add": lambda a, b: a + b,
+    "ArgMax": lambda x, axis=0, keepdims=1, **_: x.argmax(axis, bool(keepdims)),
+    "Cast": _cast,
+    "Clip": lambda x, low=None, high=None: x.clamp(low, high),
+    "Concat": _concat,
+    "Conv": _conv,
+    "Div": lambda a, b: a / b,
+    "Expand": lambda x, shape: x.expand(np.broadcast_shapes(x.shape, tuple(shape))),
+    "Gather": _gather,
+    "GatherElements": lambda x, indices, axis=0: x.gather(axis, indices),
+    "Gemm": _gemm,
+    "Greater": lambda a, b: a > b,
+    "Identity": lambda x: x,
+    "Max": lambda *values: reduce(torch.maximum, values),
+    "Min": lambda *values: reduce(torch.minimum, values),
+    "Mul": lambda a, b: a * b,
+    "Pad": _pad,
+    "Pow": lambda x, power: x ** (power if isinstance(power, Tensor) else power.item()),
+    "ReduceL2": _reduction(torch.linalg.vector_norm),
+    "ReduceMean": _reduction(torch.mean),
+    "ReduceMin": _reduction(torch.amin),
+    "ReduceSum": _reduction(torch.sum),
+    "Reshape": _reshape,
+    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
+    "Slice": _slice,
+    "Softmax": lambda x, axis=-1: x.softmax(axis),
+    "Softplus": functional.softplus,
+    "Split": _split,
+    "Squeeze": _squeeze,
+    "Sub": lambda a, b: a - b,
+    "TopK": lambda x, k, axis=-1, largest=1, **_: x.topk(k.item(), axis, bool(largest)),
+    "Transpose": lambda x, perm: x.permute(perm),
+    "Unsqueeze": _unsqueeze,
+}
+"""Those of opset 18 that this package's graphs have held. A released one is never removed."""
+
+
+class TorchGraph:
+    """Maps a graph's named inputs to its named outputs, on one device."""
+
+    def __init__(self, graph: bytes, device: str) -> None:
+        parsed = onnx.load_from_string(graph).graph
+        if unknown := {node.op_type for node in parsed.node} - OPERATORS.keys():
+            raise ModelError(
+                f"torch cannot run the model's {', '.join(sorted(unknown))}; choose cpu"
+            )
+        self.inputs = [value.name for value in parsed.input]
+        self._outputs = [value.name for value in parsed.output]
+        self._constants: dict[str, Value] = {"": None}
+        for stored in parsed.initializer:
+            if onnx.external_data_helper.uses_external_data(stored):
+                raise ModelError("cannot load the model's graph, which names another file")
+            values = onnx.numpy_helper.to_array(stored)
+            whole = values.dtype.kind == "i"
+            self._constants[stored.name] = values if whole else torch.tensor(values, device=device)
+        self._steps = [
+            (
+                OPERATORS[node.op_type],
+                list(node.input),
+                {field.name: onnx.helper.get_attribute_value(field) for field in node.attribute},
+                list(node.output),
+            )
+            for node in parsed.node
+        ]
+
+    def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = self._constants | inputs
+        for operator, given, options, made in self._steps:
+            result = operator(*(values[name] for name in given), **options)
+            values.update(zip(made, result if isinstance(result, tuple) else [result], strict=True))
+        return {name: values[name].contiguous() for name in self._outputs}

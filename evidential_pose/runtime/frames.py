@@ -1,0 +1,88 @@
+"""What an estimator emits: one frame live, or a recording's worth in columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evidential_pose.arrays import Bools, Floats, Ints
+from evidential_pose.runtime.reasons import NO_REASON, Reason
+
+
+class Frame(NamedTuple):
+    """One output of the estimator."""
+
+    stamp_ns: int
+    pose: Sequence[float] | None = None
+    """x, y, z, qx, qy, qz, qw."""
+    features: Sequence[float] | None = None
+    frame_id: str = ""
+    fault: Reason = NO_REASON
+    """Why the frame is unusable, where its source already knows."""
+    image: NDArray[Any] | None = None
+    """(h, w, 3) uint8 RGB, (h, w) uint8, or (h, w) depth as uint16 mm or float32 m."""
+    camera: Sequence[float] | None = None
+    """The pose of `frame_id` in a fixed frame, at this stamp."""
+    fixed_frame_id: str = ""
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Frames in order of arrival. A stream that the recording lacks is None."""
+
+    stamps_ns: Ints
+    poses: Floats | None = None
+    features: Floats | None = None
+    frame_ids: Sequence[str] | None = None
+    faults: Sequence[Reason] | None = None
+    images: NDArray[Any] | None = None
+    cameras: Floats | None = None
+    """A row of NaN where the camera's pose is not known."""
+    fixed_frame_ids: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, frames: Sequence[Frame]) -> "Frames":
+        """Return the numbers of frames that have passed one screen."""
+        first = frames[0]
+        return cls(
+            np.array([frame.stamp_ns for frame in frames], np.int64),
+            poses=None if first.pose is None else np.array([f.pose for f in frames], float),
+            features=None
+            if first.features is None
+            else np.array([f.features for f in frames], float),
+            images=None if first.image is None else np.array([f.image for f in frames]),
+            cameras=None if first.camera is None else np.array([f.camera for f in frames], float),
+        )
+
+    def __len__(self) -> int:
+        return len(self.stamps_ns)
+
+    def __iter__(self) -> Iterator[Frame]:
+        def rows(values: Floats | None) -> Iterable[Any]:
+            return repeat(None) if values is None else (row.tolist() for row in values)
+
+        return map(
+            Frame,
+            self.stamps_ns.tolist(),
+            rows(self.poses),
+            rows(self.features),
+            repeat("") if self.frame_ids is None else self.frame_ids,
+            repeat(NO_REASON) if self.faults is None else self.faults,
+            repeat(None) if self.images is None else self.images,
+            rows(self.cameras),
+            repeat("") if self.fixed_frame_ids is None else self.fixed_frame_ids,
+        )
+
+    def select(self, rows: slice | Bools | Ints) -> "Frames":
+        """Return some of the frames."""
+        columns = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Frames(**{name: v[rows] for name, v in columns.items() if v is not None})
+
+    @property
+    def leading_values(self) -> NDArray[Any]:
+        """The poses, or else the images, or else the features, with one row for each frame."""
+        values = next(v for v in (self.poses, self.images, self.features) if v is not None)
+        return values.reshape(len(values), -1)

@@ -1,0 +1,104 @@
+"""Refuse what is not a frame that the model can take."""
+
+import math
+from collections.abc import Sequence
+
+from evidential_pose.limits import (
+    LOOP_NS,
+    MAX_FEATURE,
+    MAX_POSITION,
+    NEAR_ORIGIN,
+    QUATERNION_SLACK,
+)
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.runtime.frames import Frame
+from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+
+LATE = Reason(Kind.LATE, "the stamp is older than the last one")
+
+
+def pose_fault(pose: Sequence[float]) -> Reason:
+    """Say why seven numbers are not a pose, if they are not."""
+    if len(pose) != 7:
+        return Reason(Kind.INVALID, f"the pose has {len(pose)} numbers, not 7")
+    x, y, z, qx, qy, qz, qw = pose
+    length = math.hypot(qx, qy, qz, qw)
+    if length == 0:
+        return Reason(Kind.LOST, "the quaternion is all zeros")
+    if not math.hypot(x, y, z) < MAX_POSITION:
+        return Reason(Kind.INVALID, f"the position is {x:g} {y:g} {z:g}")
+    if not abs(length - 1) < QUATERNION_SLACK:
+        return Reason(Kind.INVALID, f"the quaternion has length {length:g}")
+    return NO_REASON
+
+
+class Screen:
+    """Checks the frames of one run in order."""
+
+    def __init__(self, trained: InputDescription) -> None:
+        self._trained, self._feature_count = trained, len(trained.feature_names)
+        self._stamp_ns: int | None = None
+        self._watched: list[float] = []
+        self._repeats = 0
+
+    def __call__(self, frame: Frame) -> Frame | Reason:
+        """Return the streams that the model takes, with the image shrunk, or else the refusal."""
+        trained = self._trained
+        if frame.fault:
+            return Reason.of(frame.fault)
+        pose = frame.pose if "pose" in trained.types else None
+        features = frame.features if self._feature_count else None
+        camera = frame.camera if trained.camera_type else None
+        if fault := self._check_pose(frame) or self._check_rest(frame):
+            return fault
+        if self._stamp_ns is not None and 0 < self._stamp_ns - frame.stamp_ns <= LOOP_NS:
+            return LATE
+        if trained.camera_type and (fault := self._check_camera(camera)):
+            return fault
+        image, watched = None, features if pose is None else pose
+        if trained.image and frame.image is not None:
+            image = trained.image.shrink(frame.image)
+            watched = [hash(image.tobytes())] if pose is None else pose
+        values = [] if watched is None else list(watched)
+        self._stamp_ns = frame.stamp_ns
+        self._repeats = self._repeats + 1 if values == self._watched else 1
+        self._watched = values
+        if trained.frozen_after is not None and self._repeats >= trained.frozen_after:
+            return Reason(Kind.FROZEN, f"{trained.frozen_after} or more identical inputs in a row")
+        return Frame(frame.stamp_ns, pose, features, image=image, camera=camera)
+
+    def _check_pose(self, frame: Frame) -> Reason:
+        trained = self._trained
+        if "pose" not in trained.types:
+            return NO_REASON
+        if frame.pose is None:
+            return Reason(Kind.INVALID, "the model needs a pose")
+        if fault := pose_fault(frame.pose):
+            return fault
+        if not any(frame.pose[:3]) and self._is_far_from_origin():
+            return Reason(Kind.LOST, "the position is exactly 0")
+        if trained.frame_id and frame.frame_id not in ("", trained.frame_id):
+            detail = f"frame_id is {frame.frame_id!r}, trained on {trained.frame_id!r}"
+            return Reason(Kind.INVALID, detail)
+        return NO_REASON
+
+    def _is_far_from_origin(self) -> bool:
+        if not self._watched:
+            return self._trained.far_from_origin
+        return math.hypot(*self._watched[:3]) > NEAR_ORIGIN
+
+    def _check_rest(self, frame: Frame) -> Reason:
+        if count := self._feature_count:
+            features = () if frame.features is None else frame.features
+            if len(features) != count:
+                return Reason(Kind.INVALID, f"{len(features)} features, trained on {count}")
+            if not math.hypot(*features) < MAX_FEATURE:
+                return Reason(Kind.INVALID, "a feature is not finite, or absurdly large")
+        return self._trained.image.fault(frame.image) if self._trained.image else NO_REASON
+
+    def _check_camera(self, camera: Sequence[float] | None) -> Reason:
+        if camera is None:
+            return Reason(Kind.CAMERA, "the model needs the camera's pose")
+        if fault := pose_fault(camera):
+            return Reason(Kind.CAMERA, f"its pose is not usable ({fault.detail})")
+        return NO_REASON

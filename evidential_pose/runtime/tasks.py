@@ -1,0 +1,78 @@
+"""What a model does with its frames. A task shows the network a view, and reads its answer."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import Arrays, Records
+from evidential_pose.geometry.poses import IDENTITY
+from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.tracking import Tracking
+from evidential_pose.runtime.calibration import Calibration, Terms
+from evidential_pose.runtime.frames import Frames
+from evidential_pose.runtime.track.records import PLACE
+from evidential_pose.runtime.track.track import Track
+
+
+class View(NamedTuple):
+    """Some frames as the network sees them."""
+
+    inputs: Arrays
+    """All that a graph may take, by name."""
+    places: Records
+    """Where its steps lead from."""
+
+
+def own_inputs(frames: Frames) -> Arrays:
+    """Return the frames' features, and their images with the channels first."""
+    inputs: Arrays = {} if frames.features is None else {"features": frames.features}
+    if frames.images is not None:
+        pixels = frames.images.reshape(*frames.images.shape[:3], -1)
+        inputs["image"] = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    return inputs
+
+
+class Task(ABC):
+    """The stages around the network. It takes screened frames of one object, in order."""
+
+    def __init__(self, inputs: InputDescription) -> None:
+        self._inputs, self._symmetry = inputs, inputs.symmetry()
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget the past."""
+
+    @abstractmethod
+    def view(self, frames: Frames) -> View:
+        """Take the frames, and return what the network is to see of them."""
+
+    def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
+        """Return predictions from the graph's outputs."""
+        return calibration.apply(view.places, Terms(**outputs), self._symmetry.free_axis)
+
+
+class Regress(Task):
+    """Predicts the pose from features or an image, as a step from the parent frame."""
+
+    def view(self, frames: Frames) -> View:
+        places = np.zeros(len(frames), PLACE)
+        places["anchor"], places["axes"] = IDENTITY, np.eye(6)
+        return View(own_inputs(frames), places)
+
+
+class Correct(Task):
+    """Corrects an estimator's pose by its track."""
+
+    def __init__(self, inputs: InputDescription, tracking: Tracking) -> None:
+        super().__init__(inputs)
+        self._track = Track(tracking, inputs)
+
+    def reset(self) -> None:
+        self._track.reset()
+
+    def view(self, frames: Frames) -> View:
+        assert frames.poses is not None
+        marks, places = self._track.add(frames.stamps_ns, frames.poses, frames.cameras)
+        return View(
+            {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(frames), places
+        )

@@ -1,0 +1,105 @@
+"""Notice that the object has been moved, or that the camera's pose has jumped."""
+
+import math
+
+from evidential_pose.arrays import Floats, Record, Records
+from evidential_pose.geometry.rotations import (
+    Pose,
+    Vector,
+    added,
+    compose,
+    length,
+    minus,
+    pose_in,
+    scaled,
+    store,
+    vector_at,
+)
+from evidential_pose.kernels import kernel
+from evidential_pose.runtime.track.records import LASTING, by_group, recent
+
+RUNS = (3, 3, 12)
+"""Poses in each test. The first is against a short span, the others against a long one."""
+CONFIRMING = 24
+"""Poses that it takes to confirm a move."""
+DISCOUNT = 1.5
+"""Standard deviations taken off a run's mean. With this, two outliers in three leave nothing."""
+
+
+@kernel
+def _shift(state: Record, window: Records, run: int, centre: Pose) -> Vector:
+    """Return how far the newest poses agree on being from a centre, by group."""
+    ray = vector_at(window[state.head].ray, 0)
+    shifts = turns = squares = (0.0, 0.0, 0.0)
+    for age in range(run):
+        shift, turn = minus(pose_in(window[recent(state, age)].pose), centre)
+        shifts, turns = added(shifts, shift, 1 / run), added(turns, turn, 1 / run)
+        squares = added(squares, by_group(shift, turn, ray), 1 / run)
+    means = by_group(shifts, turns, ray)
+    scatter = added(squares, means, -1.0)
+    return (
+        math.sqrt(means[0]) - DISCOUNT * math.sqrt(abs(scatter[0])),
+        math.sqrt(means[1]) - DISCOUNT * math.sqrt(abs(scatter[1])),
+        math.sqrt(means[2]) - DISCOUNT * math.sqrt(abs(scatter[2])),
+    )
+
+
+@kernel
+def _exceeds(state: Record, place: Record, test: int, shift: Vector, rougher: float) -> bool:
+    """Note a test's shift, in steps of the present noise, and say whether it is over the limit."""
+    over = False
+    for group in range(3):
+        place.shifts[test, group] = max(shift[group], 0.0) / (
+            place.roughness * state.units[group] * rougher
+        )
+        over |= place.shifts[test, group] > state.shift_limits[test, group]
+    return over
+
+
+@kernel
+def suspect_move(state: Record, window: Records, spans: Records, place: Record) -> int:
+    """Return how many of the newest poses show the object in a new place, or 0."""
+    found = 0
+    for test, run in enumerate(RUNS):
+        span = spans[-LASTING - 1] if test else spans[1]
+        if state.count >= run and span.seen >= 2 * run:
+            shift = _shift(state, window, run, pose_in(span.pose))
+            if _exceeds(state, place, test, shift, 1.0) and not found:
+                found = run
+                store(place.moved, minus(pose_in(window[state.head].pose), pose_in(span.pose)))
+    return found
+
+
+@kernel
+def confirm_move(state: Record, newest: Record, spans: Records, place: Record) -> bool:
+    """Say whether the poses since the last suspected move overrule the lasting spans.
+
+    An estimator that has gone wrong is also rougher than it was, so rough poses count for less.
+    """
+    since, least = spans[-LASTING - 1], (math.inf, math.inf, math.inf)
+    if since.seen < CONFIRMING:
+        return False
+    for span in spans[-LASTING:]:
+        shift, turn = minus(pose_in(since.pose), pose_in(span.pose))
+        across, along, turning = by_group(shift, turn, vector_at(newest.ray, 0))
+        least = min(least[0], across**0.5), min(least[1], along**0.5), min(least[2], turning**0.5)
+    rougher = math.exp(max(since.jitter - spans[-1].jitter, 0.0))
+    return _exceeds(state, place, len(RUNS), least, rougher)
+
+
+@kernel
+def camera_jumped(state: Record, given: Pose, camera: Pose, periods: float, slip: Floats) -> bool:
+    """Fill in how far the camera's pose jumped, and say whether that is too far.
+
+    It jumped if it left its course, and the estimator saw nothing of the kind.
+    """
+    last = pose_in(state.given)
+    placed = compose(pose_in(state.camera), last)
+    carried = minus(compose(camera, last), placed)
+    fixed, seen = minus(compose(camera, given), placed), minus(given, last)
+    for half in range(2):
+        swerve = added(carried[half], vector_at(state.camera_rate, 3 * half), -periods)
+        unseen = length(fixed[half]) - 2 * length(seen[half])
+        slip[half] = max(min(length(swerve), unseen), 0.0)
+    store(state.camera_rate, (scaled(carried[0], 1 / periods), scaled(carried[1], 1 / periods)))
+    return bool(slip[0] > state.slip_limits[0] or slip[1] > state.slip_limits[1])

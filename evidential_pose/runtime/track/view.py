@@ -1,0 +1,227 @@
+"""Describe a track: where its means lie, how noisy it is, how it moves, which poses stand apart."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Ints, Record, Records
+from evidential_pose.geometry.poses import by_row
+from evidential_pose.geometry.rotations import (
+    NO_TURN,
+    Pose,
+    Turn,
+    Vector,
+    arc,
+    compose,
+    conjugate,
+    inverse,
+    length,
+    minus,
+    multiply,
+    pose_in,
+    rotate,
+    scaled,
+    store,
+    vector_at,
+    write_matrix,
+)
+from evidential_pose.kernels import kernel
+from evidential_pose.model.tracking import AXES, Axes
+from evidential_pose.runtime.track.records import HORIZONS, TESTS, WINDOW, by_group, recent
+
+RAY, BODY = AXES.index("ray"), AXES.index("body")
+MEDIAN = 15
+"""Poses in the running median."""
+LAG = 6
+"""Poses between the ends of a sample of velocity. A step spoils so many: under half of MEDIAN."""
+JITTER_SPAN = 9
+OLDEST = 4.0 * WINDOW
+"""Periods. Older poses are marked as this old, which bounds the logits."""
+FINE = 0.25
+"""The share of a typical step below which a size is as good as zero."""
+
+
+@kernel
+def _axes(kind: int, pose: Pose, forward: Vector) -> Turn:
+    """Return the turn from error axes to the parent's. Ray axes have z towards the pose."""
+    if kind == RAY and length(pose[0]) > 1e-9:
+        ray = scaled(pose[0], 1 / length(pose[0]))
+        return multiply(arc(forward, ray), arc((0.0, 0.0, 1.0), forward))
+    return pose[1] if kind == BODY else NO_TURN
+
+
+@kernel
+def _write_axes(kinds: Ints, pose: Pose, forward: Vector, matrix: Floats) -> tuple[Turn, Turn]:
+    turns = _axes(kinds[0], pose, forward), _axes(kinds[1], pose, forward)
+    matrix[:] = 0
+    write_matrix(turns[0], matrix[:3, :3])
+    write_matrix(turns[1], matrix[3:, 3:])
+    return turns
+
+
+@kernel
+def _axes_by_row(kinds: Ints, poses: Floats, forward: Floats, out: Floats) -> None:
+    for row in range(len(out)):
+        _write_axes(kinds, pose_in(poses[row]), vector_at(forward[row], 0), out[row])
+
+
+def axes_of(poses: Floats, axes: tuple[Axes, Axes], forward: Floats) -> Floats:
+    """Return the (n, 6, 6) rotations from the poses' error axes to the parent's."""
+    kinds = np.array(list(map(AXES.index, axes)))
+    return by_row(partial(_axes_by_row, kinds), (6, 6), poses, forward)
+
+
+@kernel
+def _step_to(pose: Pose, anchor: Pose, into: tuple[Turn, Turn]) -> tuple[Vector, Vector]:
+    shift, turn = minus(pose, anchor)
+    return rotate(into[0], shift), rotate(into[1], turn)
+
+
+@kernel
+def _typical_step(state: Record) -> tuple[float, float]:
+    across, along, turning = vector_at(state.units, 0)
+    return math.sqrt(2 * across**2 + along**2), math.sqrt(3.0) * turning
+
+
+@kernel
+def _median(values: Floats, count: int) -> float:
+    """Return the median of the first values, which are sorted in place; 0 if there are none."""
+    for index in range(1, count):
+        value, slot = values[index], index
+        while slot and values[slot - 1] > value:
+            values[slot] = values[slot - 1]
+            slot -= 1
+        values[slot] = value
+    return float(values[(count - 1) // 2] + values[count // 2]) / 2 if count > 0 else 0.0
+
+
+@kernel
+def _trend(count: int, view: Record, place: Record, scratch: Floats) -> None:
+    """Fill in the window's median, its velocity and its jitter."""
+    past, ages = view.past, view.ages[0]
+    lag = max(1, min(LAG, count // 3))
+    for axis in range(6):
+        size = min(count, MEDIAN)
+        for age in range(size):
+            scratch[age] = past[axis, age]
+        view.candidates[axis, -1] = _median(scratch, size)
+        size = min(count - lag, MEDIAN)
+        for age in range(size):
+            scratch[age] = (past[axis, age] - past[axis, age + lag]) / (ages[age + lag] - ages[age])
+        view.velocity[axis, 0] = _median(scratch, size)
+        size = min(count - 1, JITTER_SPAN)
+        for age in range(size):
+            scratch[age] = (past[axis, age] - past[axis, age + 1]) ** 2
+        place.jitter[axis] = _median(scratch, size)
+
+
+@kernel
+def _marks(state: Record, window: Records, view: Record) -> None:
+    """Fill in the keys, and their running means as the timing and the history."""
+    fine = FINE * _typical_step(state)[0], FINE * _typical_step(state)[1]
+    past, median, keys, history = view.past, view.candidates[:, -1], view.keys, view.history
+    for half in range(2):
+        speed = 0.0
+        for axis in range(3 * half, 3 * half + 3):
+            history[axis] = math.log1p(((past[axis, 0] - median[axis]) / fine[half]) ** 2)
+            speed += view.velocity[axis, 0] ** 2
+        history[6 + half] = math.log1p(speed / fine[half] ** 2)
+    for age in range(state.count):
+        for half in range(2):
+            apart = 0.0
+            for axis in range(3 * half, 3 * half + 3):
+                apart += (past[axis, age] - median[axis]) ** 2
+            keys[half, age] = math.log(1 + apart / fine[half] ** 2)
+        step = window[recent(state, age)].step
+        depth, periods = (past[2, age] - median[2]) / fine[0], min(view.ages[0, age], OLDEST)
+        keys[2, age] = step[0] + step[1] + step[2]
+        keys[3, age] = math.copysign(math.log(1 + abs(depth)), depth)
+        keys[4, age], keys[5, age] = math.log(1 + periods), periods / 16
+    view.timing[0] = math.log(state.count)
+    sums, age = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0
+    for index, horizon in enumerate(HORIZONS):
+        while age < min(horizon, state.count):
+            sample = window[recent(state, age)]
+            sums = (
+                sums[0] + keys[0, age],
+                sums[1] + keys[1, age],
+                sums[2] + sample.step[0],
+                sums[3] + sample.step[1],
+                sums[4] + sample.step[2],
+                sums[5] + sample.gap,
+            )
+            age += 1
+        view.timing[1 + index] = sums[5] / age
+        for mark in range(5):
+            history[8 + mark * len(HORIZONS) + index] = sums[mark] / age
+
+
+@kernel
+def _span_marks(
+    state: Record, newest: Record, spans: Records, roughness: float, view: Record
+) -> None:
+    """Describe each span, and how it stands to the one before and to the shortest."""
+    before, ray = pose_in(newest.pose), vector_at(newest.ray, 0)
+    for index in range(len(spans)):
+        span, marks = spans[index], view.spans[index]
+        pose = pose_in(span.pose)
+        shift, turn = minus(pose, before)
+        gaps, before = by_group(shift, turn, ray), pose
+        shift, turn = minus(pose, pose_in(spans[0].pose))
+        apart = by_group(shift, turn, ray)
+        for group in range(3):
+            unit = state.units[group]
+            ordinary = state.shift_limits[1, group] * roughness * unit
+            marks[group] = math.log(span.variances[group] / unit**2)
+            view.gaps[index, group] = math.log(FINE + gaps[group] / unit**2)
+            view.doubts[group, 1 + index] = math.log1p(apart[group] / ordinary**2)
+        marks[3], marks[4] = math.log(1e-4 + abs(span.diversity)), span.jitter
+        marks[5] = math.log(min(span.seen, span.size * span.longest_stride))
+
+
+@kernel
+def describe(
+    state: Record,
+    window: Records,
+    spans: Records,
+    camera: Pose,
+    look_alike: Turn,
+    view: Record,
+    place: Record,
+    scratch: Floats,
+) -> None:
+    """Fill in records of zeros. `look_alike` turns the track's poses to look as the input does."""
+    newest = window[state.head]
+    anchor = pose_in(spans[state.anchor - 1].pose if state.anchor else newest.pose)
+    position, turn = compose(inverse(camera), anchor)
+    seen, forward = (position, multiply(turn, look_alike)), vector_at(state.forward, 0)
+    axes = _write_axes(state.axes, seen, forward, place.axes)
+    into = conjugate(multiply(camera[1], axes[0])), conjugate(multiply(camera[1], axes[1]))
+    store(place.anchor, seen)
+
+    shift, turn_by = vector_at(place.moved, 0), vector_at(place.moved, 3)
+    store(place.moved, (rotate(into[0], shift), rotate(into[1], turn_by)))
+    for age in range(state.count):
+        sample = window[recent(state, age)]
+        store(view.past[:, age], _step_to(pose_in(sample.pose), anchor, into))
+        view.ages[0, age] = newest.clock - sample.clock
+    view.absent[0, state.count :] = -1e4
+    store(view.candidates[:, 0], _step_to(pose_in(newest.pose), anchor, into))
+    store(place.given, _step_to(pose_in(newest.pose), anchor, into))
+    for index in range(len(spans)):
+        store(view.candidates[:, 1 + index], _step_to(pose_in(spans[index].pose), anchor, into))
+    _trend(state.count, view, place, scratch)
+    _marks(state, window, view)
+    _span_marks(state, newest, spans, place.roughness, view)
+    for test in range(TESTS):
+        for group in range(3):
+            view.changes[3 * test + group] = math.log1p(place.shifts[test, group])
+    typical = _typical_step(state)
+    place.noise[0], place.noise[1] = place.roughness * typical[0], place.roughness * typical[1]
+
+    position, turn = compose(inverse(camera), pose_in(spans[1].pose))  # Steadier than an input.
+    aspect = rotate(conjugate(multiply(turn, look_alike)), scaled(position, 1 / length(position)))
+    view.range[0] = math.log(length(seen[0]) + 0.1)
+    for axis in range(3):
+        view.aspect[axis], view.position[axis] = aspect[axis], seen[0][axis]

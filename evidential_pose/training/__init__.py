@@ -1,1 +1,0 @@
-"""Fitting, calibrating and exporting a model. Imports torch."""

@@ -1,0 +1,48 @@
+"""Files that releases wrote, with the results that they gave. Never write them anew."""
+
+import json
+
+import numpy as np
+import pytest
+from support import ROOT, assert_same_matrices
+
+import evidential_pose as ep
+from evidential_pose.model.manifest import FORMAT_VERSION
+from evidential_pose.runtime.engines.torch_engine import TorchEngine
+
+DATA = ROOT / "test/data"
+KINDS = ("pose", "features", "image", "thesis", "symmetric")
+NAMES = [f"format{v}/{kind}" for v in range(1, FORMAT_VERSION + 1) for kind in KINDS]
+EVERY = 4
+"""Results were kept for one frame in this many."""
+
+
+def predictor_for(model, engine):
+    predictor = ep.Predictor(model, device="cpu")
+    if engine != "onnx":
+        predictor.engine = TorchEngine(model.graph, engine)
+    return predictor
+
+
+@pytest.mark.parametrize("engine", ["onnx", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", [*NAMES, "format2/camera"])
+def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tmp_path):
+    saved = dict(np.load(DATA / f"{name}.npz"))
+    expected = {key: saved.pop(f"expected_{key}") for key in ("poses", "aleatoric", "epistemic")}
+    ep.load_model(DATA / f"{name}.model").save(tmp_path / "copy")
+    result = predictor_for(ep.load_model(tmp_path / "copy"), engine).run(ep.Frames(**saved))
+    np.testing.assert_allclose(result.poses[::EVERY], expected["poses"], atol=1e-5)
+    assert_same_matrices(result.aleatoric[::EVERY], expected["aleatoric"])
+    assert_same_matrices(result.epistemic[::EVERY], expected["epistemic"], 1e-2)
+
+
+@pytest.mark.parametrize("engine", ["onnx", "cpu"])
+def test_format_1_with_poses_and_features_still_brings_the_flag_down(engine):
+    saved = json.loads((DATA / "format1/tracker.json").read_text())
+    saved = {name: np.array(values) for name, values in saved.items()}
+    result = predictor_for(ep.load_model(DATA / "format1/tracker.model"), engine).run(
+        ep.Frames(saved["stamps_ns"], saved["poses"], saved["features"])
+    )
+    np.testing.assert_allclose(result.poses[-1], saved["last_pose"], atol=1e-5)
+    assert_same_matrices(result.covariance[-1], saved["last_covariance"])
+    np.testing.assert_array_equal(result.takeover, saved["takeover"])

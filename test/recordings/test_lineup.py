@@ -1,0 +1,128 @@
+import bags
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+from support import PERIOD_NS, START_NS, join, write_folder
+
+import evidential_pose as ep
+from evidential_pose.errors import RecordingError, TrainingError
+from evidential_pose.geometry import poses
+from evidential_pose.recordings import read_recording
+from evidential_pose.recordings.lineup.lineup import line_up
+
+RNG = np.random.default_rng(0)
+STAMPS = START_NS + PERIOD_NS * np.arange(900)
+WAVES = np.sin(
+    np.arange(900)[:, None, None] * RNG.uniform(0.01, 0.08, (6, 3)) + RNG.uniform(0, 7, (6, 3))
+).sum(-1)
+TRUTH = join(0.2 * WAVES[:, :3] + [0, 0, 1], Rotation.from_rotvec(0.3 * WAVES[:, 3:]))
+NOISE = 0.001 * RNG.standard_normal((900, 6))
+ESTIMATE = poses.moved(TRUTH, NOISE)
+WORLD = join(np.array([2.0, -1, 0.5]), Rotation.from_rotvec([0.2, 0.1, 2.5]))
+BODY = join(np.array([0.1, 0.2, -0.1]), Rotation.from_rotvec([1.6, 0, 0.4]))
+
+
+def folder_of(tmp_path, reference=TRUTH, estimate=ESTIMATE, shift=0.0):
+    folder = write_folder(tmp_path / "run", STAMPS, estimate=estimate)
+    other = write_folder(tmp_path / "other", STAMPS + round(shift * 1e9), reference)
+    (other / "reference.tum").rename(folder / "reference.tum")
+    return folder
+
+
+def lined(folder, **settings):
+    return line_up(read_recording(folder), ep.LineupSettings(**settings))
+
+
+def assert_true(truth, tolerance=0.002):
+    known = np.isfinite(truth[:, 0])
+    assert known.mean() > 0.98
+    assert np.abs(poses.error(truth[known], TRUTH[known])).max() < tolerance
+
+
+def test_plain_noise_is_left_alone(tmp_path):
+    truth, findings, notes = lined(folder_of(tmp_path), align=["auto"])
+    assert findings == notes == []
+    assert_true(truth, 1e-12)
+
+
+def test_a_far_clock_is_refused_with_both_ranges_and_an_estimate(tmp_path):
+    folder = folder_of(tmp_path, shift=1e7)
+    with pytest.raises(
+        RecordingError,
+        match=r"100\.000 to 144\.950 s.*10000100\.000 to.*-10000000\.000 s.*--align clock",
+    ):
+        lined(folder)
+    assert_true(lined(folder, align=["clock"]).truth)
+    assert_true(lined(folder, clock_offset=-1e7).truth)
+
+
+@pytest.mark.parametrize("shift", [0.08, -0.08, 2.5])
+def test_a_near_clock_offset_is_estimated_and_offered(tmp_path, shift):
+    folder = folder_of(tmp_path, shift=shift)
+    (finding,) = lined(folder).findings
+    assert f"{-shift:+.3f} s" in finding.text
+    assert not lined(folder, align=["clock"]).findings
+
+
+@pytest.mark.parametrize(
+    ("world", "body", "kinds"),
+    [(WORLD, poses.IDENTITY, "world"), (poses.IDENTITY, BODY, "body"), (WORLD, BODY, "world,body")],
+)
+def test_fixed_offsets_are_named_before_training_and_fitted_on_request(
+    tmp_path, world, body, kinds
+):
+    spoiled = ESTIMATE.copy()
+    spoiled[::15] = BODY
+    folder = folder_of(tmp_path, poses.compose(poses.compose(world, TRUTH), body), spoiled)
+    with pytest.raises(TrainingError, match=f"a fixed {kinds[:4]}.*--align {kinds} to fit"):
+        ep.train(folder)
+    assert_true(lined(folder, align=kinds.split(",")).truth)
+
+
+def test_a_clock_offset_is_found_behind_both_frames(tmp_path):
+    folder = folder_of(tmp_path, poses.compose(poses.compose(WORLD, TRUTH), BODY), shift=0.08)
+    assert [finding.kinds for finding in lined(folder).findings] == [("clock",), ("world", "body")]
+    assert_true(lined(folder, align=["auto"]).truth, 0.004)
+
+
+def test_drifting_odometry_is_named_and_not_learned(tmp_path):
+    drift = np.cumsum(NOISE + np.array([2e-4, 0, 0, 0, 0, 0]), 0) * [1, 1, 1, 0.1, 0.1, 0.1]
+    folder = folder_of(tmp_path, poses.compose(WORLD, TRUTH), poses.moved(TRUTH, drift))
+    with pytest.raises(TrainingError, match=r"drifts.*--align world,drift"):
+        ep.train(folder, ep.TrainingSettings(lineup={"align": ["world"]}))
+    _, findings, notes = lined(folder, align=["world", "drift"])
+    assert not findings
+    assert "not drift" in notes[-1]
+
+
+def test_occlusions_and_gaps_of_the_reference_are_counted(tmp_path):
+    reference = TRUTH.copy()
+    reference[100:110] = 0
+    folder = write_folder(tmp_path / "run", STAMPS, estimate=ESTIMATE)
+    kept = np.r_[:110, 150:900]
+    (write_folder(tmp_path / "other", STAMPS[kept], reference[kept]) / "reference.tum").rename(
+        folder / "reference.tum"
+    )
+    truth, _, (note,) = lined(folder)
+    assert np.flatnonzero(np.isnan(truth[:, 0])).tolist() == list(range(100, 150))
+    assert "50 of 900" in note
+    assert "10 unusable rows" in note
+
+
+def test_a_still_object_seen_from_a_wrist_needs_no_motion_capture(tmp_path, pose_model):
+    camera, spoiled = poses.compose(WORLD, poses.inverse(TRUTH)), ESTIMATE.copy()
+    spoiled[::5] = BODY
+    messages = bags.pose_topics(STAMPS, pose=spoiled)
+    messages += [
+        ("/tf", t, bags.tf(bags.transform(t, c, "base", "camera")))
+        for t, c in zip(STAMPS, camera, strict=True)
+    ]
+    bag, sources = (
+        bags.write_bag(tmp_path / "bag", messages),
+        ep.Sources(reference="still:/tf:base:camera"),
+    )
+    assert_true(line_up(read_recording(bag, sources), ep.LineupSettings()).truth, 3e-4)
+    assert (
+        "a constant bias cannot be seen"
+        in ep.evaluate(pose_model, bag, sources=sources, device="cpu").summary()
+    )
