@@ -40,10 +40,10 @@ class GaussianNetwork(nn.Module):
         embedded, log_stds = output.split([self.manifold.embedded_size, self.manifold.dim], -1)
         return embedded * self.y_std + self.y_mean, log_stds.clamp(-9, 3).exp() * self.spread
 
-    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+    def loss(self, x: Tensor, target: Tensor) -> Tensor:
         """Return the Gaussian negative log-likelihood of each row."""
         embedded, stds = self(x)
-        errors = self.manifold.minus(y, self.manifold.project(embedded))
+        errors = self.manifold.minus(target, self.manifold.project(embedded))
         return (stds.log() + (errors / stds).square() / 2).sum(-1)
 
 
@@ -71,7 +71,7 @@ def fit_ensembles(
     ]
     teams = [[member.to(device) for member in team] for team in teams]
     data, no_folds = (
-        [xs[:, None].to(device), ys[:, None].to(device)],
+        {"x": xs[:, None].to(device), "target": ys[:, None].to(device)},
         torch.full(xs.shape[:2], -1, device=device),
     )
     optimise(

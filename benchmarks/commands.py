@@ -49,7 +49,7 @@ def record(path: Path, frames: int, features: int = 0) -> None:
         )
         for role, values in streams.items()
     }
-    write_mcap(path, *play_series(tracks, "camera"))
+    write_mcap(path, *play_series(tracks, dict.fromkeys(tracks, "camera")))
 
 
 def timed(*words: object) -> str:

@@ -3,32 +3,42 @@
 Weights are random: they do not change the time.
 """
 
-import math
 from functools import partial
 
 import torch
-from evidential_pose.learning.step import PoseStep
+from network_call import perturbed
 from timing import print_race, race
 
+from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
-from evidential_pose.model.file import Architecture
+from evidential_pose.learning.graph import Encoder, Graph
+from evidential_pose.learning.head.fit_regression import REGRESSION_SHAPE
+from evidential_pose.learning.head.means import Regression
+from evidential_pose.learning.head.network import EvidentialNetwork
+from evidential_pose.learning.manifolds import SE3
+from evidential_pose.learning.tasks.base import pose_as_step
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
-INPUTS = {"2,048 features": (2048, None)} | {
-    f"{side}x{side * 3 // 4} colour image": (0, (3, side * 3 // 4, side))
+INPUTS = {"2,048 features": ("features", (2048,))} | {
+    f"{side}x{side * 3 // 4} colour image": ("image", (3, side * 3 // 4, side))
     for side in (64, 128, 256, 512)
 }
 
+
+def graph_for(inputs: dict[str, torch.Tensor]) -> bytes:
+    """Return the graph of a model that predicts the pose from these inputs."""
+    encoder, image = Encoder(inputs, list(inputs)), inputs.get("image")
+    shape = None if image is None else tuple(image.shape[1:])
+    backbone = Backbone(len(encoder.groups), *REGRESSION_SHAPE, shape)
+    network = perturbed(EvidentialNetwork(backbone, partial(Regression, SE3())))
+    return export_graph(Graph(encoder, network, pose_as_step), inputs)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for title, (features, image) in INPUTS.items():
-        shape = Architecture(
-            takes_pose=False, features=features, image=image, width=128, depth=3, dropout=0.02
-        )
-        step = PoseStep(shape).eval()
-        for values in step.state_dict().values():  # Zeros would let the exporter drop operators.
-            values.add_(0.01 * torch.rand_like(values))
-        rows = torch.rand(4, math.prod(image) if image else features, dtype=torch.float64)
-        engines = OnnxEngine(export_graph(step, rows)), TorchEngine(step, "cuda")
-        print_race(title, race({e.device: partial(e, rows[:1].numpy()) for e in engines}, 0.2))
+    for title, (name, shape) in INPUTS.items():
+        example = torch.rand(4, *shape)
+        graph, frame = graph_for({name: example}), {name: example[:1].numpy()}
+        engines = OnnxEngine(graph), TorchEngine(graph, "cuda")
+        print_race(title, race({e.device: partial(e, frame) for e in engines}, 0.2))

@@ -29,9 +29,9 @@ def main() -> None:
     expected = ep.predict(ep.load_model(args.model), args.folder, settings, device="cpu")
     with live_node(args.model, **{"tolerance.max_risk": 0.3}) as probe:
         command = [sys.executable, "-m", "evidential_pose", "replay", args.folder, "--rate", "10"]
-        with subprocess.Popen(
-            [*command, "--pose-topic", f"{probe.namespace}/input/pose"]
-        ) as replay:
+        for role in ("pose", "features", "camera"):
+            command.append(f"--{role}-topic={probe.namespace}/input/{role}")
+        with subprocess.Popen(command) as replay:
             probe.wait(lambda: replay.poll() is not None, 3600)
         probe.heartbeats(15)
     answered = expected.answered

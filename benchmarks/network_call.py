@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from distprop import SDP
 from edl_pytorch import NormalInvGamma
-from evidential_pose.learning.calibrated import Calibration
 from timing import print_race, processor, race
 from torch import Tensor, nn
 from torchadf import nn as adf
@@ -24,6 +23,7 @@ from evidential_pose.learning.export import export_graph
 from evidential_pose.learning.head.means import Regression
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.manifolds import Euclidean
+from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
@@ -31,21 +31,29 @@ INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
 SAMPLES, MEMBERS = 50, 5
 
 
+def perturbed(module: nn.Module) -> nn.Module:
+    """Return it without zeros and identities, which would let the exporter drop operators."""
+    for values in module.state_dict().values():
+        values.add_(0.01 * torch.rand_like(values))
+    return module
+
+
 class Ours(nn.Module):
-    """The product's network and calibration, without the pose history."""
+    """The product's network, without the track."""
 
     def __init__(self) -> None:
         super().__init__()
         mean = partial(Regression, Euclidean(OUTPUTS))
-        self.network = EvidentialNetwork(Backbone(INPUTS, WIDTH, DEPTH, 0.1), mean)
-        self.calibration = Calibration(OUTPUTS)
-        with torch.no_grad():  # Zeros and identities would let the exporter drop operators.
-            for values in self.state_dict().values():
-                values.add_(0.01 * torch.rand_like(values))
+        self.network = perturbed(EvidentialNetwork(Backbone(INPUTS, WIDTH, DEPTH, 0.1), mean))
 
-    def forward(self, x: Tensor) -> Tensor:
-        terms = self.network(x)
-        return torch.cat([terms.point, torch.cat(self.calibration(terms), 1).flatten(1)], -1)
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return vars(self.network(inputs["x"]))
+
+
+def calibrated(engine: Callable, calibration: Calibration, x: np.ndarray) -> tuple:
+    """Return the mean and both calibrated terms."""
+    terms = Terms(**engine({"x": x}))
+    return terms.point, *calibration.scaled(terms)
 
 
 def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:
@@ -98,13 +106,11 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     device = parser.parse_args().device
     torch.set_num_threads(1)
-    ours = Ours().eval()
-    engines = {
-        "ours, ONNX Runtime on the CPU": OnnxEngine(export_graph(ours, torch.randn(4, INPUTS)))
-    }
+    graph = export_graph(Ours(), {"x": torch.randn(4, INPUTS)})
+    engines = {"ours, ONNX Runtime on the CPU": OnnxEngine(graph)}
     if device == "cuda":
-        engines = {"ours, CUDA engine": TorchEngine(ours, device)} | engines
-    eager = {"ours, eager torch": ours} | peers(device)
+        engines = {"ours, CUDA engine": TorchEngine(graph, device)} | engines
+    eager, calibration = peers(device), Calibration.neutral(OUTPUTS)
 
     def from_numpy(call: Callable[[Tensor], Tensor], x: np.ndarray) -> np.ndarray:
         return call(torch.from_numpy(x).to(device)).cpu().numpy()
@@ -112,7 +118,9 @@ def main() -> None:
     print(processor(), torch.cuda.get_device_name() if device == "cuda" else "", torch.__version__)
     for batch in (1, 1024):
         x = np.random.default_rng(0).standard_normal((batch, INPUTS), np.float32)
-        calls = {name: partial(engine, x) for name, engine in engines.items()}
+        calls = {
+            name: partial(calibrated, engine, calibration, x) for name, engine in engines.items()
+        }
         calls |= {name: partial(from_numpy, call, x) for name, call in eager.items()}
         with torch.no_grad():
             print_race(f"Batch {batch}", race(calls))

@@ -1,152 +1,112 @@
-"""Our default beside the usual methods on a folder of real recordings, held out in turn.
+"""The default model on a folder of real recordings, held out in turn.
 
-    python benchmarks/real_data.py FOLDER [--tolerance METRES RADIANS] [--seeds 3] [--ablation]
+    python benchmarks/real_data.py FOLDER --tolerance METRES RADIANS [--no-camera] [--peers NAME...]
 
-Each subfolder is a recording. Recording i, in name order, is tested in fold i % 3 by models trained
-on the other two folds. Figures are pooled over the folds, then averaged over the seeds.
+Each subfolder is a recording whose reference has a row for each estimate. Recording i, in name
+order, is tested in fold i % 3 by a model trained on the other two folds, through `train` and
+`Predictor`. Figures are pooled over the folds, then averaged over the seeds.
 """
 
 import argparse
-import csv
+import itertools
 import logging
 from collections import defaultdict
-from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
-from evidential_pose.learning.step import PoseStep
-from evidential_pose.learning.training import calibrate, correction, pipeline
 from pose_baselines import METHODS, run_baseline
-from scipy.stats import mannwhitneyu
 
 import evidential_pose as ep
 from evidential_pose.evaluation.metrics import GATE, trade_off
-from evidential_pose.evaluation.scored import ellipsoids
 from evidential_pose.geometry import poses
-from evidential_pose.learning.dataset import build_dataset
-from evidential_pose.model.file import GAUSSIAN
+from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.learning.dataset import Run, build_dataset
 from evidential_pose.recordings import read_recording
-from evidential_pose.runtime import predictor
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
-from evidential_pose.takeover.box import Box, in_body
-from evidential_pose.takeover.risk import box_risk
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.risk import RiskModel
 
-COLUMNS = (
-    "Coverage",
-    "Worst quarter",
-    "Sharpness",
-    "Autonomy",
-    "Missed",
-    "Accepted",
-    "Missed when accepted",
-)
 OTHER_TOLERANCES = (0.6, 2.0)
-WITHOUT_VIEWPOINT = {k: v for k, v in correction.INPUT_CHOICES.items() if "viewpoint" not in k}
-# Whether the networks must be trained again, and what to replace.
-ABLATIONS = {
-    "no variance propagation": (False, calibrate, "PROPAGATION_SHARES", (1e-9,)),
-    "no evidence term": (False, calibrate, "EVIDENCE_WEIGHTS", (1e-9,)),
-    "no offset for each run": (True, pipeline, "with_run_offsets", lambda fitted, *_: [fitted]),
-    "one scale for all sizes": (False, calibrate, "CHANCE_GAIN", np.inf),
-    "plain 95% quantile": (False, calibrate, "_level", lambda *_: 0.95),
-    "no filter": (True, correction, "USEFUL_SHARE", 2.0),
-    "no viewpoint": (True, correction, "INPUT_CHOICES", WITHOUT_VIEWPOINT),
-    "parent axes only": (True, correction, "AXES", ("parent",)),
-}
+MOVE_EVERY, MOVE_GRACE = 300, 3
 
 
-class Trainer:
-    """Trains without the export, and reuses the networks where only the calibration changes."""
-
-    def __init__(self, dataset, seed: int) -> None:
-        self._dataset, self._settings, self._fitted = dataset, ep.TrainingSettings(seed=seed), None
-        self._fit = pipeline._fit
-
-    def _reused(self, step, *arguments):
-        if self._fitted is None:
-            self._fitted = (
-                self._fit(step, *arguments),
-                {k: v.clone() for k, v in step.state_dict().items()},
-            )
-        (problem, options), state = self._fitted
-        step.load_state_dict(state)
-        return problem, options
-
-    def train(self, ablation: tuple | None = None) -> ep.Model:
-        """Return the default model, or one that lacks a part."""
-        with ExitStack() as stack:
-            stack.enter_context(patch.object(pipeline, "export_graph", lambda *_: b""))
-            if ablation:
-                stack.enter_context(patch.object(*ablation[1:]))
-            if not ablation or not ablation[0]:
-                stack.enter_context(patch.object(pipeline, "_fit", self._reused))
-            return pipeline.train_model(self._dataset, self._settings, "cpu", lambda _: None)
+def as_run(recording) -> Run:
+    """Return the recording with a truth wherever both it and the reference hold a pose."""
+    frames, truth = recording.frames, recording.reference.values
+    known = poses.is_pose(frames.poses) & frames.poses[:, :3].any(1) & poses.is_pose(truth)
+    return Run(frames, np.where(known[:, None], truth, np.nan), np.zeros(len(truth), np.int64))
 
 
-def run_ours(model: ep.Model, recordings: list, tolerance: ep.Tolerance) -> dict[str, np.ndarray]:
-    """Return the predictor's results for the frames that it answers."""
-    with patch.object(
-        predictor, "open_engine", lambda m, _: TorchEngine(PoseStep.from_model(m), "cpu")
-    ):
-        runner = ep.Predictor(model, ep.TakeoverSettings(tolerance=tolerance))
-    runs = [runner.run(recording.frames) for recording in recordings]
-    names = ("stamps_ns", "poses", "covariance", "risk", "takeover")
+def with_moves(run: Run, metres: float, rng: np.random.Generator) -> Run:
+    """Push the object 2 to 4 tolerances now and then. A move's first frames are not scored."""
+    given, truth, seen = run.given.copy(), run.truth.copy(), np.flatnonzero(run.known)
+    for start in range(rng.integers(30, MOVE_EVERY), len(seen), MOVE_EVERY):
+        rows, direction = seen[start:], rng.standard_normal(3)
+        push = rng.uniform(2, 4) * metres * direction / np.linalg.norm(direction)
+        for values in (given, truth):
+            values[rows, :3] += push @ poses.matrices(run.frames.cameras[rows])
+        truth[rows[:MOVE_GRACE]] = np.nan
+    return run._replace(frames=replace(run.frames, poses=given), truth=truth)
+
+
+def ours(model: ep.Model, runs: list[Run], tolerance: ep.Tolerance) -> dict[str, np.ndarray]:
+    """Return the predictor's results for the frames that have a truth."""
+    predictor = ep.Predictor(model, ep.TakeoverSettings(tolerance=tolerance), "cpu")
+    results = [(predictor.run(run.frames), run.known) for run in runs]
+    names = ("poses", "covariance", "risk", "takeover")
     return {
-        name: np.concatenate([getattr(run, name)[run.answered] for run in runs]) for name in names
+        name: np.concatenate([getattr(r, name)[known] for r, known in results]) for name in names
     }
 
 
-def judged(
-    result: dict, test, constant: np.ndarray, tolerance: ep.Tolerance
-) -> dict[str, np.ndarray]:
+def judged(result: dict, runs: list[Run], constant: np.ndarray, tolerance: ep.Tolerance) -> dict:
     """Return what the figures need for each frame."""
-    errors, given = (poses.error(test.reference, p) for p in (result["poses"], test.rows[:, 2:9]))
-    ours, theirs = ellipsoids(errors, result["covariance"]), ellipsoids(given, constant)
+    truth = np.concatenate([run.truth[run.known] for run in runs])
+    given = np.concatenate([run.given[run.known] for run in runs])
+    errors, input_errors = poses.error(truth, result["poses"]), poses.error(truth, given)
     return {
-        "ellipsoids": np.c_[(*ours, theirs[0], np.full(len(errors), theirs[1]))],
+        "answered": np.isfinite(errors[:, 0]),
+        "ours": np.transpose(ellipsoids(errors, result["covariance"])),
+        "constant": np.transpose(ellipsoids(input_errors, constant)),
         "missed": Box(tolerance).misses(poses.in_body(errors, result["poses"])),
+        "input_missed": Box(tolerance).misses(poses.in_body(input_errors, given)),
         "risk": result["risk"],
-        "takeover": result.get("takeover", np.full(len(errors), np.nan)),
+        "takeover": result["takeover"],
     }
 
 
-def figures(parts: list[dict]) -> list[float]:
-    """Return the pooled figures, in the order of COLUMNS."""
-    f = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    distances, radii = f["ellipsoids"].T[:2]
-    sizes = np.sqrt(np.quantile(f["ellipsoids"][:, ::2], 0.95, 0)) * np.exp(
-        f["ellipsoids"][:, 1::2].mean(0)
+def figures(parts: list[dict]) -> dict[str, float]:
+    """Return the pooled figures."""
+    answered = np.concatenate([part["answered"] for part in parts])
+    f = {name: np.concatenate([part[name] for part in parts])[answered] for name in parts[0]}
+    sizes = {
+        name: np.sqrt(np.quantile(f[name][:, 0], 0.95)) * np.exp(f[name][:, 1].mean())
+        for name in ("ours", "constant")
+    }
+    accepted, (shares, rates) = ~f["takeover"], trade_off(f["risk"], f["missed"], len(answered))
+    count = max(accepted.sum(), 1)
+    return {
+        "Coverage": (f["ours"][:, 0] <= GATE).mean(),
+        "Sharpness": sizes["constant"] / sizes["ours"],
+        "Missed: input": f["input_missed"].mean(),
+        "output": f["missed"].mean(),
+        "Autonomy": shares[rates <= 0.05].max(initial=0),
+        "Accepted": accepted.sum() / len(answered),
+        "Missed when accepted": f["missed"][accepted].sum() / count,
+        "Rises per 1,000": 1000 * (accepted[:-1] & ~accepted[1:]).sum() / count,
+    }
+
+
+def peer(method: str, on_track: bool, train: list, runs: list[Run], model, tolerance, seed) -> dict:
+    """Return a peer's results. It has no threshold, so its flag is up above a risk of 0.05."""
+    dataset = build_dataset(train, ep.TrainingSettings(lineup={"align": ["none"]}))
+    seen = [run.select(run.known) for run in runs if run.known.any()]
+    pose, covariance, predictive = run_baseline(
+        method, on_track, dataset, seen, model.manifest.tracking, seed
     )
-    inside, accepted = distances <= GATE, f["takeover"] == 0
-    shares, rates = trade_off(f["risk"], f["missed"], len(inside))
-    flag = [accepted.mean(), f["missed"][accepted].sum() / max(accepted.sum(), 1)]
-    return [
-        inside.mean(),
-        min(inside[rows].mean() for rows in np.array_split(np.argsort(radii, kind="stable"), 4)),
-        sizes[1] / sizes[0],
-        shares[rates <= 0.05].max(initial=0),
-        f["missed"].mean(),
-        *(flag if f["takeover"].dtype == bool else [np.nan] * 2),
-    ]
-
-
-def grasp_labels(recordings: list, result: dict) -> np.ndarray:
-    """Return rows of risk, minus the estimator's score, and whether each gripper failed."""
-    risks, rows = dict(zip(result["stamps_ns"].round(-5).tolist(), result["risk"], strict=True)), []
-    for recording in recordings:
-        scores = recording.frames.features[:, recording.feature_names.index("score")]
-        with (recording.path / "labels.csv").open() as file:
-            for label, score in zip(csv.DictReader(file), scores, strict=True):
-                risk = risks.get(round(round(float(label["t"]) * 1e9), -5), 1.0)
-                rows.append(
-                    [
-                        risk,
-                        -score,
-                        *(label[f"grasp_{g}"] == "0" for g in ("parallel", "underactuated")),
-                    ]
-                )
-    return np.array(rows)
+    in_body = poses.covariance_in_body(covariance, pose)
+    risk = RiskModel(predictive).in_box(Box(tolerance), in_body, pose).risk
+    return {"poses": pose, "covariance": covariance, "risk": risk, "takeover": risk > 0.05}
 
 
 def main() -> None:
@@ -155,74 +115,54 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--tolerance", nargs=2, type=float, default=(0.05, 0.26))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--ablation", action="store_true", help="for the first seed")
-    parser.add_argument("--no-baselines", action="store_true")
+    parser.add_argument("--no-camera", action="store_true")
+    parser.add_argument(
+        "--peers", nargs="*", choices=METHODS, default=(), help="for the first seed"
+    )
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    recordings = [read_recording(path) for path in sorted(args.folder.iterdir()) if path.is_dir()]
-    tolerance = ep.Tolerance(half_widths=np.repeat(args.tolerance, 3))
-    box, plain = Box(tolerance), ep.TrainingSettings(lineup={"align": ["none"]})
-    results, labels = defaultdict(lambda: defaultdict(list)), []
-    for fold in range(3):
-        tested = recordings[fold::3]
-        train = build_dataset([r for i, r in enumerate(recordings) if i % 3 != fold], plain)
-        test = build_dataset(tested, plain)
-        errors = poses.error(train.reference, train.rows[:, 2:9])
-        constant = errors.T @ errors / len(errors)
-        for seed in range(args.seeds):
-            trainer = Trainer(train, seed)
-            model = trainer.train()
-            rows = {"ours": run_ours(model, tested, tolerance)}
-            if (tested[0].path / "labels.csv").exists() and seed == 0:
-                labels += [grasp_labels([r], run_ours(model, [r], tolerance)) for r in tested]
-            others = {
-                "constant covariance": (
-                    test.rows[:, 2:9],
-                    np.tile(constant, (len(test.rows), 1, 1)),
-                    GAUSSIAN,
-                )
-            }
-            for method in () if args.no_baselines else METHODS:
-                for helped in (False, True):
-                    name = method + ", helped" * helped
-                    others[name] = run_baseline(
-                        method, helped, train, test.rows, PoseStep.from_model(model), seed
-                    )
-            for name, (pose, covariance, predictive) in others.items():
-                risk = box_risk(
-                    box.covariances(in_body(covariance, pose), pose, predictive), predictive
-                )
-                rows[name] = {"poses": pose, "covariance": covariance, "risk": risk}
-            for name, ablation in ABLATIONS.items() if args.ablation and seed == 0 else ():
-                rows[f"ours, {name}"] = run_ours(trainer.train(ablation), tested, tolerance)
-            for name, result in rows.items():
-                results[name][seed].append(judged(result, test, constant, tolerance))
+    sources = ep.Sources(camera="none" if args.no_camera else None)
+    recordings = [read_recording(p, sources) for p in sorted(args.folder.iterdir()) if p.is_dir()]
+    runs, tolerance = (
+        list(map(as_run, recordings)),
+        ep.Tolerance(half_widths=np.repeat(args.tolerance, 3)),
+    )
+    results = defaultdict(lambda: defaultdict(list))
+    for seed in range(args.seeds):
+        rng = np.random.default_rng(0)
+        for fold in range(3):
+            others, tested = [i for i in range(len(runs)) if i % 3 != fold], runs[fold::3]
+            train = [recordings[i] for i in others]
+            settings = ep.TrainingSettings(seed=seed)
+            model = ep.train([r.path for r in train], settings, sources=sources, progress=False)
+            errors = np.concatenate(
+                [poses.error(runs[i].truth, runs[i].given)[runs[i].known] for i in others]
+            )
+            constant, cases = errors.T @ errors / len(errors), {"ours": (tested, tolerance)}
             for scale in OTHER_TOLERANCES:
-                other = ep.Tolerance(half_widths=np.multiply(scale, tolerance.half_widths))
-                results[f"ours, tolerance x {scale:g}"][seed].append(
-                    judged(run_ours(model, tested, other), test, constant, other)
+                widths = np.multiply(scale, tolerance.half_widths)
+                cases[f"ours, tolerance x {scale:g}"] = tested, ep.Tolerance(half_widths=widths)
+            if model.manifest.inputs.camera_type:
+                cases["ours, moved"] = (
+                    [with_moves(r, args.tolerance[0], rng) for r in tested],
+                    tolerance,
                 )
+            for name, (some, box) in cases.items():
+                results[name][seed].append(judged(ours(model, some, box), some, constant, box))
+            for method, on_track in itertools.product(
+                args.peers if seed == 0 else (), (False, True)
+            ):
+                result = peer(method, on_track, train, tested, model, tolerance, seed)
+                name = method + ", on our track" * on_track
+                results[name][seed].append(judged(result, tested, constant, tolerance))
 
-    print(f"| {args.folder.name} | {' | '.join(COLUMNS)} |\n|{'---|' * 8}")
     tables = {name: [figures(parts) for parts in seeds.values()] for name, seeds in results.items()}
     tables |= {f"ours, seed {seed}": [row] for seed, row in enumerate(tables["ours"])}
-    for name, table in tables.items():
-        cells = [
-            f"{value:.{1 if k == 2 else 3}f}".replace("nan", "")
-            for k, value in enumerate(np.mean(table, 0))
-        ]
+    columns = list(tables["ours"][0])
+    print(f"| {args.folder.name} | {' | '.join(columns)} |\n|{'---|' * (1 + len(columns))}")
+    for name, rows in tables.items():
+        cells = (f"{np.mean([row[column] for row in rows]):.3f}" for column in columns)
         print(f"| {name} | {' | '.join(cells)} |")
-    for gripper, column in (("parallel", 2), ("underactuated", 3)) if labels else ():
-        table = np.concatenate(labels)
-        failed = table[:, column] == 1
-        risk, score = (
-            mannwhitneyu(table[failed, :2], table[~failed, :2]).statistic
-            / failed.sum()
-            / (~failed).sum()
-        )
-        print(
-            f"AUROC for failed {gripper} grasps: risk {risk:.3f}, the estimator's score {score:.3f}"
-        )
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The whole step from a pose to a decision, grasp ranking, and the convolutional backbone.
 
-    python benchmarks/step.py [--device cuda] [--model MODEL]
+    python benchmarks/step.py [--device cuda]
 
-Without a model it trains one on simulated runs. The model must take poses alone.
+It trains two models on simulated runs: of poses alone, and with the camera's motion.
 """
 
 import argparse
@@ -23,7 +23,7 @@ from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
-from evidential_pose.simulation import scatter, simulate
+from evidential_pose.simulation import TOPICS, scatter, simulate_wrist
 
 IMAGE = (3, 128, 128)
 
@@ -35,23 +35,30 @@ class Convolutional(nn.Module):
         super().__init__()
         self.backbone, self.propagate = Backbone(18, 128, 3, 0.02, IMAGE), propagate
 
-    def forward(self, image: Tensor) -> Tensor:
+    def hidden(self, image: Tensor) -> Tensor:
+        """Return the last hidden layer, and its variance if that is propagated."""
         x = image.flatten(1)[:, :18]
-        return (
-            torch.cat(self.backbone.moments(x, [image]), -1)
-            if self.propagate
-            else self.backbone(x, [image])
-        )
+        if self.propagate:
+            return torch.cat(self.backbone.moments(x, image), -1)
+        return self.backbone(x, image)
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"hidden": self.hidden(inputs["image"])}
 
 
-def trained(device: str) -> ep.Model:
-    """Return a model of poses alone, and print how long 20,000 frames took."""
+def trained(device: str, camera: str) -> ep.Model:
+    """Return a model without features, and print how long 20,000 frames took."""
     with tempfile.TemporaryDirectory() as folder:
         bags = [Path(folder, f"{seed}.mcap") for seed in range(10)]
         for seed, bag in enumerate(bags):
-            simulate(seed, 70).save(bag)
+            simulate_wrist(seed, 70).save(bag)
         start = time.perf_counter()
-        model = ep.train(bags, sources=ep.Sources(features="none"), device=device, progress=False)
+        model = ep.train(
+            bags,
+            sources=ep.Sources(pose=TOPICS["pose"], features="none", camera=camera),
+            device=device,
+            progress=False,
+        )
     print(
         f"{model.manifest.summary.frames} frames trained on {device} "
         f"in {time.perf_counter() - start:.1f} s"
@@ -64,26 +71,30 @@ def on_device(call, x: np.ndarray, device: str) -> np.ndarray:
     return call(torch.from_numpy(x).to(device)).cpu().numpy()
 
 
-def time_step(model: ep.Model, device: str) -> None:
+def time_step(models: dict[str, ep.Model], device: str) -> None:
     """Race the predictor against the ensemble's network call alone."""
-    run = simulate(99, 60)
-    seen = run.estimates[run.estimates.any(1)].tolist()
+    run = simulate_wrist(99, 600)
+    frames = ep.Frames(run.stamps_ns, run.estimates, cameras=run.cameras)
+    seen = [frame for frame in frames if any(frame.pose)]
 
-    def stepper(where: str):
-        predictor = ep.Predictor(model, device=where)
-        frames = map(ep.Frame, itertools.count(0, 33_333_333), itertools.cycle(seen))
-        return lambda: predictor.update(next(frames))
+    def stepper(model: ep.Model, where: str):
+        predictor, remaining = ep.Predictor(model, device=where), itertools.cycle(seen)
+        return lambda: predictor.update(next(remaining))
 
-    calls = {f"whole step on {where}": stepper(where) for where in dict.fromkeys([device, "cpu"])}
+    calls = {
+        f"whole step {name}, on {where}": stepper(model, where)
+        for name, model in models.items()
+        for where in dict.fromkeys([device, "cpu"])
+    }
     ensemble, x = peers(device)["ensemble of 5"], np.ones((1, INPUTS), np.float32)
     print_race(
         "One frame",
         race(calls | {"ensemble of 5, network alone": partial(on_device, ensemble, x, device)}),
     )
-    estimate, grasps = (
-        ep.Predictor(model, device="cpu").update(ep.Frame(0, seen[0])),
-        scatter(0, 1000),
-    )
+    bulk = {name: partial(ep.Predictor(m, device=device).run, frames) for name, m in models.items()}
+    print_race(f"Predictor.run on {len(frames):,} frames", race(bulk, 0.01))
+    model = models["without a camera"]
+    estimate, grasps = ep.Predictor(model, device="cpu").update(seen[0]), scatter(0, 1000)
     widths = np.random.default_rng(0).uniform(0.005, 0.3, (1000, 6))
     rank = partial(ep.rank_grasps, model, estimate.pose, estimate.covariance)
     print_race(
@@ -101,15 +112,15 @@ def time_images(device: str) -> None:
     )
     example = torch.randn(4, *IMAGE)
     x, calls = example[:1].numpy(), {}
-    graphs = [OnnxEngine(export_graph(module, example)) for module in (ours, plain)]
+    graphs = [export_graph(module, {"image": example}) for module in (ours, plain)]
     if device == "cuda":
-        calls["propagation, CUDA engine"] = partial(TorchEngine(ours, device), x)
-    calls["propagation, ONNX Runtime"] = partial(graphs[0], x)
-    calls["plain pass, ONNX Runtime"] = partial(graphs[1], x)
-    calls["plain pass, eager torch"] = partial(on_device, plain.to(device), x, device)
+        calls["propagation, CUDA engine"] = partial(TorchEngine(graphs[0], device), {"image": x})
+    calls["propagation, ONNX Runtime"] = partial(OnnxEngine(graphs[0]), {"image": x})
+    calls["plain pass, ONNX Runtime"] = partial(OnnxEngine(graphs[1]), {"image": x})
+    calls["plain pass, eager torch"] = partial(on_device, plain.to(device).hidden, x, device)
     noisy.to(device)
     calls["MC dropout, 50 in one batch"] = partial(
-        on_device, lambda v: noisy(v.expand(50, -1, -1, -1)).var(0), x, device
+        on_device, lambda v: noisy.hidden(v.expand(50, -1, -1, -1)).var(0), x, device
     )
     print_race("One 128x128 image", race(calls))
 
@@ -118,13 +129,15 @@ def main() -> None:
     """Print the three tables."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--model")
     args = parser.parse_args()
     print(processor(), torch.cuda.get_device_name() if args.device == "cuda" else "")
-    model = ep.load_model(args.model) if args.model else trained(args.device)
+    models = {
+        "without a camera": trained(args.device, "none"),
+        "with a camera": trained(args.device, TOPICS["camera"]),
+    }
     torch.set_num_threads(1)
     with torch.no_grad():
-        time_step(model, args.device)
+        time_step(models, args.device)
         time_images(args.device)
 
 

@@ -85,7 +85,10 @@ def dropout_rows(splits: list, width: int, device: str) -> tuple[dict[str, list]
             for v, b in ((x, x), (y, y), (x_test, x), (y_test, y))
         ]
         scaled.append([torch.tensor(part, dtype=torch.float32) for part in parts])
-    data = [torch.stack([split[k] for split in scaled])[:, None].to(device) for k in (0, 1)]
+    data = {
+        name: torch.stack([split[k] for split in scaled])[:, None].to(device)
+        for k, name in enumerate("xy")
+    }
     count, inputs = splits[0][0].shape
     held = count // 5
     folds = torch.where(torch.arange(count) < held, 0, -1).expand(len(splits), -1).to(device)

@@ -22,6 +22,7 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     names = {}
     exec("\n".join(blocks("python.md", "python")), names)
     assert names["found"].unfamiliar.tolist() == [False, True]
+    assert np.abs(names["in_base"].poses[-1, :3] - [0.5, 0, 0]).max() < 0.06
     assert names["ranking"].order[0] == 0
     assert (tmp_path / "report.html").exists()
 

@@ -149,11 +149,13 @@ def calibrate(
     start = Calibration.neutral(dim)._replace(size_range=np.quantile(terms.size, [0.01, 0.99]))
     start = start._replace(weights=_weights(start, terms, errors))
     offsets = _run_offsets(terms, errors, groups) if any(floors) else start.floor
-    shape = np.c_[terms.size.clip(*start.size_range), terms.tail]
+    marks = np.c_[terms.size.clip(*start.size_range), terms.tail]
     margin, options = 1 + FEW_RUNS * ((np.bincount(groups) / len(groups)) ** 2).sum(), []
     for multiple in floors:
         calibration = start._replace(floor=multiple * offsets)
-        # The floor is not scaled, so with one the scale is approached in several rounds.
+        # A floor is not scaled, so with one the scale is approached in several rounds. It also
+        # does the slopes' job, which would then only flatten the calm frames into it.
+        shape = marks * (not multiple)
         for _ in range(ROUNDS if multiple else 1):
             distances = _measured(calibration, terms, errors).distances
             applied = calibration.coefficients[0] + shape @ calibration.coefficients[1:]

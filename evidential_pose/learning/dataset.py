@@ -62,7 +62,7 @@ class Run(NamedTuple):
         """Return the (n, 6) errors of those poses."""
         return poses.error(symmetry.nearest(self.truth, self.given), self.given)
 
-    def select(self, rows: slice) -> "Run":
+    def select(self, rows: slice | Bools) -> "Run":
         """Return some of the frames."""
         return Run(self.frames.select(rows), self.truth[rows], self.groups[rows])
 

@@ -27,6 +27,8 @@ SPANS = (
 )
 """Each is a few times as long as the one before. Of the last two, one serves an estimator whose
 errors average out across views, and one an estimator that is right only while it is calm."""
+PARALLAXES, PARALLAX_GAIN = (1.0, 4.0, 0.25, 16.0), 0.03
+"""Multiples of the longer spans' parallax. Each must be this share better than those before it."""
 DOF = 2.0
 """Heavy enough that a wrong mode is outvoted, not averaged in."""
 JITTER_MEMORY = 8
@@ -39,8 +41,9 @@ CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 2.0
 SLIP_LEVEL, SLIP_MARGIN, LEAST_SLIP = 0.999, 2.0, 3.0
 """The same for the camera's jumps, which are rarer."""
 AXES_PENALTY, RUN_PENALTY = 0.02, 1.0
-"""Nats per frame that ray or body axes must gain over the parent's: the first, and the second over
-the number of runs, because a run's frames share their errors."""
+"""Nats per frame that other axes must gain over the parent's. The ray's for translation, which
+optics favours, need the first. Any other needs the second over the number of runs, because it may
+only be fitting the offsets of a few."""
 CAMERA_LAG = 5
 """Frames over which the camera must explain the motion: enough to stand clear of its jitter."""
 MAX_FRAMES = 20_000
@@ -59,9 +62,11 @@ def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
         dof=DOF,
         jitter_memory=JITTER_MEMORY,
         units=tuple(units),
+        scatter=tuple(_scatter(runs, inputs, units)),
         follows_camera=follows_camera,
         longest_memory=max(inputs.longest_gap, LONGEST_MEMORY * follows_camera),
     )
+    tracking = _with_parallax(runs, inputs, tracking)
     # A move is confirmed only after it was suspected, so the limits are found in turn.
     places, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.shift_limits)
     found = SHIFT_MARGIN * np.quantile(places["shifts"], SHIFT_LEVEL, 0)
@@ -89,6 +94,21 @@ def _with(tracking: Tracking, **changes: object) -> Tracking:
     return Tracking.model_validate(dict(tracking) | changes)
 
 
+def _with_parallax(runs: Sequence[Run], inputs: InputDescription, tracking: Tracking) -> Tracking:
+    """Return the track whose lasting spans lie nearest to the true position."""
+    truth = np.concatenate([run.truth for run in runs])[:, :3, None]
+    options, errors = [], []
+    for multiple in PARALLAXES:
+        longer = [s.model_copy(update={"parallax": multiple * s.parallax}) for s in SPANS[2:]]
+        options.append(_with(tracking, spans=[*SPANS[:2], *longer]))
+        candidates, places = _tracked(runs, inputs, options[-1])
+        lasting = places["anchor"][:, :3, None] + candidates[:, :3, -1 - LASTING : -1]
+        errors.append(np.linalg.norm(truth - lasting, axis=1))
+    # Adding a large error keeps gains on frames that were good anyway from deciding.
+    losses = np.nanmean(np.log(errors + np.nanquantile(errors[0], 0.75) + MIN_STD), (1, 2))
+    return options[np.argmin(losses + PARALLAX_GAIN * np.arange(len(losses)))]
+
+
 def _camera_explains_motion(runs: Sequence[Run]) -> bool:
     """Say whether the object stands at least as still in the fixed frame as in the camera's."""
     moves: dict[str, list[Floats]] = {"fixed": [], "seen": []}
@@ -113,8 +133,20 @@ def _camera_explains_motion(runs: Sequence[Run]) -> bool:
     return False
 
 
+def _by_group(steps: Floats, seen: Floats) -> Floats:
+    """Return mean squares for one axis: across the poses' rays, along them, and in rotation."""
+    squares = (steps[:, None] @ axes_of(seen, ("ray", "parent"), np.eye(3)[2]))[:, 0] ** 2
+    return np.asarray(np.c_[squares[:, :2].mean(1), squares[:, 2], squares[:, 3:].mean(1)])
+
+
+def _scatter(runs: Sequence[Run], inputs: InputDescription, units: Floats) -> Floats:
+    """A range is often wrong in the same way for many frames, so its steps understate its error."""
+    squares = np.concatenate([_by_group(r.errors(inputs.symmetry()), r.given) for r in runs])
+    return np.maximum(2 * units, [0, np.sqrt(np.nanmedian(squares[:, 1])), 0])
+
+
 def _units(runs: Sequence[Run], inputs: InputDescription, follows_camera: bool) -> Floats:
-    """Return the median step for one axis: across the ray, along it, and in rotation."""
+    """Return the median step by group."""
     squares = []
     for run in runs:
         seen, cameras = run.given, run.frames.cameras
@@ -122,8 +154,7 @@ def _units(runs: Sequence[Run], inputs: InputDescription, follows_camera: bool) 
         if follows_camera and cameras is not None:
             before = poses.compose(poses.inverse(cameras[1:]), poses.compose(cameras[:-1], before))
         steps = poses.error(seen[1:], inputs.symmetry().nearest(before, seen[1:]))
-        steps = (steps[:, None] @ axes_of(seen[1:], ("ray", "parent"), np.eye(3)[2]))[:, 0] ** 2
-        squares.append(np.c_[steps[:, :2].mean(1), steps[:, 2], steps[:, 3:].mean(1)])
+        squares.append(_by_group(steps, seen[1:]))
     every = np.concatenate(squares)
     moving = every[every.sum(1) > MIN_STD**2]  # Some estimators repeat a pose until the next.
     units: Floats = np.sqrt(np.median(moving, 0)) if len(moving) else np.zeros(3)
@@ -138,7 +169,8 @@ def _axes(given: Floats, errors: Floats, runs: float) -> tuple[tuple[Axes, Axes]
     losses = {}
     for pair in itertools.product(AXES, AXES):
         local = torch.from_numpy((errors[:, None] @ axes_of(given, pair, forward))[:, 0])
-        penalty = (AXES_PENALTY + RUN_PENALTY / runs) * (2 - pair.count("parent"))
+        unusual = (pair[0] == "body") + (pair[1] != "parent")
+        penalty = AXES_PENALTY * (pair[0] == "ray") + RUN_PENALTY / runs * unusual
         losses[pair] = fit_constant(local - steady_bias(local)).loss + penalty
     return min(losses, key=losses.__getitem__), forward
 

@@ -14,13 +14,13 @@ from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.learning.dataset import Run
 
-SHARES = {"moved": 0.5, "mixed": 0.5}
-"""Rows of each kind of copy for each recorded row, so that half of all rows are real."""
-MAX_ROWS = 15_000
+SHARES = {"moved": 1.0, "mixed": 0.5}
+"""Rows of each kind of copy for each recorded row. Only a move's first frames teach much."""
+MAX_ROWS = 20_000
 """Of each kind."""
 MOVE_EVERY = (30, 400)
 """Frames."""
-MOVE_SIZES = (0.5, 40.0)
+MOVE_SIZES = (0.3, 15.0)
 """In typical errors of the input: from a move that hides in the noise to one that is plain."""
 SPEEDS = (0.03, 10.0)
 """In typical errors for each frame."""

@@ -41,6 +41,8 @@ class Tracking(Declared):
     """Poses over which the jitter is averaged."""
     units: Groups
     """The median step between two poses, for one axis."""
+    scatter: Groups
+    """What a span expects of its poses before it has seen them, for one axis."""
     follows_camera: bool
     """Whether the track is kept in the fixed frame."""
     longest_memory: Positive

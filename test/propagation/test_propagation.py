@@ -106,9 +106,9 @@ def test_a_covariance_starts_where_the_maps_end():
 @pytest.mark.parametrize("image", [None, (1, 16, 16)])
 def test_the_backbones_first_order_pass_is_close_to_sampling(image):
     backbone, x = Backbone(8, 128, 3, 0.05, image), torch.randn(1, 8)
-    context = [torch.randn(1, *image)] if image else []
-    _, variance = backbone.eval().moments(x, context)
-    samples = backbone.train()(x.expand(5000, -1), [c.expand(5000, -1, -1, -1) for c in context])
+    pixels = image and torch.randn(1, *image)
+    _, variance = backbone.eval().moments(x, pixels)
+    samples = backbone.train()(x.expand(5000, -1), image and pixels.expand(5000, -1, -1, -1))
     assert (variance - samples.var(0)).norm() < 0.2 * variance.norm()
 
 

@@ -7,6 +7,7 @@ from support import PERIOD_NS, START_NS, join, write_folder
 import evidential_pose as ep
 from evidential_pose.errors import RecordingError, TrainingError
 from evidential_pose.geometry import poses
+from evidential_pose.model.manifest import Caveat
 from evidential_pose.recordings import read_recording
 from evidential_pose.recordings.lineup.lineup import line_up
 
@@ -40,7 +41,7 @@ def assert_true(truth, tolerance=0.002):
 
 
 def test_plain_noise_is_left_alone(tmp_path):
-    truth, findings, notes = lined(folder_of(tmp_path), align=["auto"])
+    truth, findings, notes, _ = lined(folder_of(tmp_path), align=["auto"])
     assert findings == notes == []
     assert_true(truth, 1e-12)
 
@@ -90,9 +91,9 @@ def test_drifting_odometry_is_named_and_not_learned(tmp_path):
     folder = folder_of(tmp_path, poses.compose(WORLD, TRUTH), poses.moved(TRUTH, drift))
     with pytest.raises(TrainingError, match=r"drifts.*--align world,drift"):
         ep.train(folder, ep.TrainingSettings(lineup={"align": ["world"]}))
-    _, findings, notes = lined(folder, align=["world", "drift"])
+    _, findings, _, caveats = lined(folder, align=["world", "drift"])
     assert not findings
-    assert "not drift" in notes[-1]
+    assert caveats == [Caveat.DRIFT]
 
 
 def test_occlusions_and_gaps_of_the_reference_are_counted(tmp_path):
@@ -103,7 +104,7 @@ def test_occlusions_and_gaps_of_the_reference_are_counted(tmp_path):
     (write_folder(tmp_path / "other", STAMPS[kept], reference[kept]) / "reference.tum").rename(
         folder / "reference.tum"
     )
-    truth, _, (note,) = lined(folder)
+    truth, _, (note,), _ = lined(folder)
     assert np.flatnonzero(np.isnan(truth[:, 0])).tolist() == list(range(100, 150))
     assert "50 of 900" in note
     assert "10 unusable rows" in note

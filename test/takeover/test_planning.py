@@ -172,6 +172,6 @@ def test_a_can_that_spins_and_flips_is_no_error(tmp_path):
         np.linalg.eigh(result.covariance[:, 3:, 3:]),
     )
     assert values[:, 2].min() > np.pi**2
-    assert 0 < values[:, 0].min() < values[:, 1].max() < 0.02**2
+    assert 0 < values[:, 0].min() < values[1:, 1].max() < 0.02**2  # The first has no past.
     assert np.abs((vectors[..., 2] * axes).sum(1)).min() > 0.9999
     np.testing.assert_array_equal(result.covariance, result.aleatoric + result.epistemic)

@@ -55,7 +55,7 @@ class CorrectTraining(Training):
     def fit(self, advance: Advance) -> list[Fitted]:
         size = float(np.median(np.linalg.norm(self.baseline()[:, :3], axis=1)))
         copies = troubled_copies(self.runs, size, np.random.default_rng(self.settings.seed))
-        examples, steps = self._seen(self._tracking, [*self.runs, *copies])
+        examples, steps = self.seen(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         masks = {name: self._mask(encoder, groups) for name, groups in INPUT_CHOICES.items()}
@@ -67,7 +67,7 @@ class CorrectTraining(Training):
         recorded = examples.first(count), problem.select(slice(count))
         learned = Fitted(choice, encoder, members, *recorded, torch.clone, self._tracking, FLOORS)
 
-        examples, steps = self._seen(self._from_the_input, self.runs)
+        examples, steps = self.seen(self._from_the_input, self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         members = fit_constant_model(network, problem)
         return [
@@ -79,7 +79,7 @@ class CorrectTraining(Training):
         ]
 
     def fit_thesis(self, advance: Advance) -> list[Fitted]:
-        examples, steps = self._seen(self._from_the_input, self.runs)
+        examples, steps = self.seen(self._from_the_input, self.runs)
         target = poses.moved(poses.IDENTITY, steps)
         fitted = self.thesis_on(Encoder(examples.inputs, DESCRIBED), examples, target, advance)
         return [fitted._replace(tracking=self._from_the_input)]
@@ -87,7 +87,7 @@ class CorrectTraining(Training):
     def baseline(self) -> Floats:
         return np.concatenate([run.errors(self.inputs.symmetry())[run.known] for run in self.runs])
 
-    def _seen(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
+    def seen(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
         """Return the examples, and the (n, 6) steps from their anchors to the truth."""
         examples, symmetry = (
             self.examples(Correct(self.inputs, tracking), runs),

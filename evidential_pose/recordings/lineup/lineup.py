@@ -111,6 +111,10 @@ class _Job:
         """Return the poses without the spins and flips that the symmetry allows."""
         return self.symmetry.nearest(values, to)
 
+    def _drift(self, truth: Floats, estimate: Floats) -> float:
+        """An object that is seen from a camera cannot drift. Its slow error is noise to learn."""
+        return 0.0 if self.recording.camera_type else drift_size(truth, estimate)
+
     def _wanted(self, kind: str) -> bool:
         return kind in self.settings.align
 
@@ -160,7 +164,7 @@ class _Job:
         if finding:
             ideal = _mapped(offsets, ideal)
             truth = _mapped(offsets, truth) if self._found(finding) else truth
-        size = drift_size(ideal[known], estimate[known])
+        size = self._drift(ideal[known], estimate[known])
         text = f"the estimate drifts, by {size:.3g} m in a quarter of the run, as odometry does"
         if (size or self._wanted("drift")) and self._found(Finding(("drift",), text, True)):
             self.caveats.append(Caveat.DRIFT)
@@ -219,7 +223,7 @@ class _Job:
             (k for k in singles if fits[k].misfit < 2 * least), ("world", "body")
         )
         # Drift blurs a change of frame, which then gains less.
-        gain = CLOCK_GAIN if drift_size(truth, estimate) else FRAME_GAIN
+        gain = CLOCK_GAIN if self._drift(truth, estimate) else FRAME_GAIN
         if asked and fits[asked].misfit < FRAME_GAIN * least:
             kinds = asked
         elif fits[()].misfit < gain * fits[kinds].misfit:

@@ -50,6 +50,7 @@ STATE = _record(
     dof="f8",  # Down to `period`, as declared.
     jitter_memory="f8",
     units=("f8", 3),
+    scatter=("f8", 3),
     axes=("i8", 2),
     forward=("f8", 3),
     anchor="i8",

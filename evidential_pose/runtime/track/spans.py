@@ -97,7 +97,7 @@ def clear(state: Record, spans: Records) -> None:
         span.count = span.head = span.seen = 0
         span.stride = 1
         for group in range(3):
-            span.variances[group] = (2 * state.units[group]) ** 2
+            span.variances[group] = state.scatter[group] ** 2
 
 
 @kernel
@@ -131,6 +131,6 @@ def add(state: Record, spans: Records, kept: Records, sample: Record) -> None:
             _, pose, variances, span.diversity, span.jitter = best
             store(span.pose, pose)
             for group in range(3):  # The prior counts as one pose.
-                prior = (2 * state.units[group]) ** 2
+                prior = state.scatter[group] ** 2
                 span.variances[group] = (span.count * variances[group] + prior) / (span.count + 1)
         rival = pose_in(span.pose)
