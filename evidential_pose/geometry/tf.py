@@ -15,6 +15,7 @@ MAX_GAP = 0.25
 """Seconds. A link is not interpolated across a longer gap."""
 LIVE_SAMPLES = 2000
 """Kept of each link at the least: 10 s at 200 Hz."""
+_STILL = (0.0, 0.0, 0.0), NO_TURN
 
 
 class Transform(NamedTuple):
@@ -126,6 +127,9 @@ class TransformBuffer:
         self.parents: dict[str, str] = {}
         self._links: dict[str, _Link] = {}
         self._kept = kept
+        compose(
+            between(_STILL, _STILL, 0.5), inverse(_STILL)
+        )  # Compiling later would stall a node.
 
     def add(self, transform: Transform) -> None:
         """Take a transform. Poses under an earlier parent are dropped."""
@@ -153,5 +157,5 @@ class TransformBuffer:
                 return Unknown(link)
             pose = inverse(pose) if inverted else pose
             result = compose(result, pose) if result else pose
-        position, turn = result or ((0.0, 0.0, 0.0), NO_TURN)
+        position, turn = result or _STILL
         return [*position, *turn]

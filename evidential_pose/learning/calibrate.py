@@ -29,11 +29,13 @@ WILDEST_OFFSET = 6.0
 """Median offsets. One run that is further off would otherwise set the floor for all."""
 FEW_RUNS = 2.0
 """A floor that is estimated from k runs is raised by this over k, as a new run may exceed it."""
+FLOOR_SLOPE = 0.2
+"""A floor takes over the calm frames, so the scale rises a little faster with the size."""
 FLOOR_GAIN = 0.02
 """By this share a floor must be sharper than the one before it. The choice is mostly noise."""
 JITTER_LEVEL, JITTER_MARGIN = 0.999, 2.0
 """Jitter is out of the ordinary at this multiple of this quantile."""
-DEPARTURE_LEVEL, LEAST_DEPARTURE = 0.997, 3.0
+DEPARTURE_LEVEL, LEAST_DEPARTURE = 0.998, 0.5
 """An input is out of the ordinary beyond this quantile, and at least so many usual steps."""
 
 
@@ -152,15 +154,16 @@ def calibrate(
     marks = np.c_[terms.size.clip(*start.size_range), terms.tail]
     margin, options = 1 + FEW_RUNS * ((np.bincount(groups) / len(groups)) ** 2).sum(), []
     for multiple in floors:
-        calibration = start._replace(floor=multiple * offsets)
-        # A floor is not scaled, so with one the scale is approached in several rounds. It also
-        # does the slopes' job, which would then only flatten the calm frames into it.
-        shape = marks * (not multiple)
+        # A floor is not scaled, so with one the scale is approached in several rounds. Slopes that
+        # were fitted beside it would run away, and flatten all calm frames into it.
+        fixed = np.array([0, FLOOR_SLOPE * bool(multiple), 0])
+        calibration = start._replace(floor=multiple * offsets, coefficients=fixed)
         for _ in range(ROUNDS if multiple else 1):
             distances = _measured(calibration, terms, errors).distances
-            applied = calibration.coefficients[0] + shape @ calibration.coefficients[1:]
-            wanted = applied + np.log(distances / chdtri(dim, 1 - COVERAGE))
-            calibration = calibration._replace(coefficients=_fit_quantile(wanted, shape, groups))
+            fitted = calibration.coefficients - fixed
+            wanted = fitted[0] + np.log(distances / chdtri(dim, 1 - COVERAGE))
+            found = _fit_quantile(wanted, marks * (not multiple), groups)
+            calibration = calibration._replace(coefficients=fixed + found)
         options.append(
             judged(calibration._replace(floor=margin * calibration.floor), terms, errors)
         )
@@ -185,8 +188,8 @@ def with_departure_limits(
     """Add how far from the output the input ordinarily is."""
     departures = terms.point - places["given"]
     usual = np.median(departures, 0)
-    sizes = np.linalg.norm((departures - usual).reshape(-1, 2, 3), axis=2)
-    sizes = np.divide(sizes, places["noise"], np.zeros_like(sizes), where=places["noise"] > 0)
+    noise = places["noise"].repeat(3, 1)
+    sizes = np.divide(np.abs(departures - usual), noise, np.zeros_like(noise), where=noise > 0)
     limits = np.quantile(sizes, DEPARTURE_LEVEL, 0).clip(LEAST_DEPARTURE)
     return calibration._replace(usual_departure=usual, departure_limits=limits)
 

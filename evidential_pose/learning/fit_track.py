@@ -36,7 +36,7 @@ LONGEST_MEMORY = 120.0
 """Seconds. With a camera, a track outlasts a look at something else."""
 SHIFT_LEVEL, SHIFT_MARGIN, LEAST_SHIFT = 0.99, 1.5, 4.0
 """A limit is this margin over this quantile of the recorded shifts, and at least so many steps."""
-CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 2.0
+CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 3.0
 """The same for confirming a move, which cannot be undone."""
 SLIP_LEVEL, SLIP_MARGIN, LEAST_SLIP = 0.999, 2.0, 3.0
 """The same for the camera's jumps, which are rarer."""

@@ -61,8 +61,9 @@ def train_model(
 
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()
-    calibration = with_departure_limits(calibrated.calibration, terms, examples.places)
+    calibration = calibrated.calibration
     if fitted.calibrated:
+        calibration = with_departure_limits(calibration, terms, examples.places)
         calibration = with_jitter_limits(calibration, terms, examples.places)
         calibration = calibration._replace(familiar=np.array([limit]), fallback=constant / limit)
 

@@ -14,8 +14,8 @@ from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.learning.dataset import Run
 
-SHARES = {"moved": 1.0, "mixed": 0.5}
-"""Rows of each kind of copy for each recorded row. Only a move's first frames teach much."""
+SHARES = {"moved": 0.6, "mixed": 0.5}
+"""Rows of each kind of copy for each recorded row, so that about half of all rows are real."""
 MAX_ROWS = 20_000
 """Of each kind."""
 MOVE_EVERY = (30, 400)

@@ -9,8 +9,8 @@ import numpy as np
 from evidential_pose.arrays import Floats, Record, Records
 from evidential_pose.geometry.ellipsoids import congruent
 from evidential_pose.geometry.rotations import (
+    Pose,
     Vector,
-    added,
     conjugate,
     dot,
     plus,
@@ -70,7 +70,7 @@ class Calibration(NamedTuple):
     usual_departure: Floats
     """The median step from the input to the pose: the bias that is corrected."""
     departure_limits: Floats
-    """For translation and rotation, in steps of the present noise."""
+    """The largest ordinary one besides, in steps of the present noise. Any more is added too."""
 
     @classmethod
     def neutral(cls, dim: int) -> "Calibration":
@@ -85,7 +85,7 @@ class Calibration(NamedTuple):
             familiar=np.full(1, NEVER),
             fallback=np.zeros((dim, dim)),
             usual_departure=np.zeros(dim),
-            departure_limits=np.full(2, NEVER),
+            departure_limits=np.full(dim, NEVER),
         )
 
     def scaled(self, terms: Terms[Floats]) -> tuple[Floats, Floats]:
@@ -97,9 +97,12 @@ class Calibration(NamedTuple):
     def apply(self, places: Records, terms: Terms[Floats], free_axis: Floats) -> Records:
         """Return predictions, for records with the track's fields from `anchor` on."""
         predictions = np.zeros(len(places), PREDICTION)
-        _locate(self.usual_departure, self.departure_limits, places, terms.point, predictions)
-        widening = self.jitter_ratio, self.jitter_limit, self.familiar, self.fallback
-        _spread(*widening, free_axis, places, *self.scaled(terms), terms.novelty, predictions)
+        aleatoric, epistemic = self.scaled(terms)
+        _add_jitter(self.jitter_ratio, self.jitter_limit, places, aleatoric, epistemic)
+        departures = self.usual_departure, self.departure_limits
+        _locate(*departures, places, terms.point, aleatoric, predictions)
+        strangeness = self.familiar, self.fallback, terms.novelty
+        _spread(*strangeness, free_axis, places, aleatoric, epistemic, predictions)
         return predictions
 
 
@@ -143,53 +146,66 @@ def _in_parent(place: Record, start: int, step: Vector) -> Vector:
 
 
 @kernel
-def _locate(usual: Floats, limits: Floats, places: Records, steps: Floats, out: Records) -> None:
-    """Fill in each pose, and how it stands to the input."""
+def _in_body(place: Record, pose: Pose, step: Floats) -> tuple[Vector, Vector]:
+    shift, turn = _in_parent(place, 0, vector_at(step, 0)), _in_parent(place, 3, vector_at(step, 3))
+    return rotate(conjugate(pose[1]), shift), rotate(conjugate(pose[1]), turn)
+
+
+@kernel
+def _add_jitter(
+    ratios: Floats, limits: Floats, places: Records, aleatoric: Floats, epistemic: Floats
+) -> None:
+    """Widen where the input is plainly rougher than training's, or than the network says.
+
+    A network that only ever saw translation and rotation grow noisy together may read both from
+    one of them, and stay confident while a tag's tilt flips from frame to frame.
+    """
+    for n in range(len(places)):
+        for i in range(6):
+            jitter, variance = places[n].jitter[i], aleatoric[n, i, i] + epistemic[n, i, i]
+            excess = max(jitter / variance / ratios[i], jitter / limits[i])
+            aleatoric[n, i, i] += jitter * min(max(excess - 1, 0.0), 1.0)
+
+
+@kernel
+def _locate(
+    usual: Floats, limits: Floats, places: Records, steps: Floats, aleatoric: Floats, out: Records
+) -> None:
+    """Fill in each pose and how it stands to the input, and widen where either may be right."""
+    departure = np.empty(6)
     for n in range(len(out)):
         place, one = places[n], out[n]
         shift, turn = vector_at(steps[n], 0), vector_at(steps[n], 3)
         pose = plus(pose_in(place.anchor), _in_parent(place, 0, shift), _in_parent(place, 3, turn))
         store(one.pose, pose)
-        for half in range(2):
-            start, into = 3 * half, conjugate(pose[1])
-            departure = added(vector_at(steps[n], start), vector_at(usual, start), -1.0)
-            departure = added(departure, vector_at(place.given, start), -1.0)
-            if not place.noise[half]:  # There was no input pose.
-                continue
-            size = math.sqrt(dot(departure, departure)) / place.noise[half]
-            one.surprise = max(one.surprise, size / limits[half])
-            one.slip[half] = place.slip[half] * place.slipped
-            departure = rotate(into, _in_parent(place, start, departure))
-            moved = rotate(into, _in_parent(place, start, vector_at(place.moved, start)))
-            for axis in range(3):
-                one.departure[start + axis], one.moved[start + axis] = departure[axis], moved[axis]
+        if not place.roughness:  # There was no input pose.
+            continue
+        for i in range(6):
+            departure[i] = steps[n, i] - usual[i] - place.given[i]
+            surprise = abs(departure[i]) / (limits[i] * place.noise[i // 3])
+            aleatoric[n, i, i] += departure[i] ** 2 * min(max(surprise - 1, 0.0), 1.0)
+            one.surprise = max(one.surprise, surprise)
+        store(one.departure, _in_body(place, pose, departure))
+        store(one.moved, _in_body(place, pose, place.moved))
+        if place.slipped:
+            one.slip[0], one.slip[1] = place.slip[0], place.slip[1]
 
 
 @kernel
 def _spread(
-    jitter_ratio: Floats,
-    jitter_limit: Floats,
     familiar: Floats,
     fallback: Floats,
+    novelty: Floats,
     free_axis: Floats,
     places: Records,
     aleatoric: Floats,
     epistemic: Floats,
-    novelty: Floats,
     out: Records,
 ) -> None:
-    """Fill in the covariances, widened where the input is rougher or stranger than in training.
-
-    A network that only ever saw translation and rotation grow noisy together may read both from
-    one of them, and stay confident while a tag's tilt flips from frame to frame.
-    """
+    """Fill in the covariances, widened where the input is stranger than training's."""
     into_body = np.zeros((6, 6))
     for n in range(len(out)):
         place, one = places[n], out[n]
-        for i in range(6):
-            jitter, variance = place.jitter[i], aleatoric[n, i, i] + epistemic[n, i, i]
-            excess = max(jitter / variance / jitter_ratio[i], jitter / jitter_limit[i])
-            epistemic[n, i, i] += jitter * min(max(excess - 1, 0.0), 1.0)
         congruent(place.axes, aleatoric[n], one.aleatoric)
         congruent(place.axes, epistemic[n], one.epistemic)
         one.novelty = novelty[n, 0]

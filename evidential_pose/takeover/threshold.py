@@ -21,7 +21,7 @@ HEADROOM = 4.0
 TRUST = 0.5
 """The weight of a held-out frame's risk beside whether it missed. Misses come in long runs, so
 a few recordings' count is noisy; the risk is smooth, but only as right as the model."""
-NEW_RUN = 0.5
+NEW_RUN = 0.35
 """Recordings that a bound adds, missing as often as all frames do. A few recordings that happen to
 pass cleanly prove little where others fail."""
 CORRELATED = 10
@@ -30,7 +30,7 @@ UNFORESEEN = 50.0
 """A squared Mahalanobis distance: twice the radius of the 95% ellipsoid."""
 STEPS = 100
 """The sizes that are tried: the percentiles."""
-SIZE_SLACK, RISK_SLACK = 15, 1.5
+SIZE_SLACK, RISK_SLACK = 15, 2.0
 """How far beyond its limits a frame may be, and not raise a flag that is down: in percentiles of
 size, and as a multiple of the risk. About what these flicker by from one frame to the next."""
 
@@ -39,7 +39,7 @@ class Threshold(NamedTuple):
     """The limit on a frame's risk, which is higher for a frame with a small covariance."""
 
     sure: float
-    """For any frame: `max_risk`, less the misses that no covariance foresaw."""
+    """For any frame: `max_risk`, or less where many misses came from far outside a covariance."""
     highest: float
     size: float
     """Frames up to this size missed seldom enough, together, to be allowed the highest risk."""
@@ -56,7 +56,11 @@ class Threshold(NamedTuple):
 
     def is_marginal(self, risk: float, size: float) -> bool:
         """Say whether a frame above its limit may keep the flag down."""
-        return risk <= (self.highest if size <= self.marginal_size else RISK_SLACK * self.sure)
+        return risk <= (
+            self.highest
+            if size <= self.marginal_size
+            else min(RISK_SLACK * self.sure, self.highest)
+        )
 
 
 class PastMisses:
@@ -100,11 +104,15 @@ class PastMisses:
             else [-math.inf] * 2
         )
         highest = HEADROOM * max_risk / (1 + (HEADROOM - 1) * max_risk)
-        return Threshold(max_risk - self._unforeseen, highest, *map(float, sizes))
+        # A risk allows for some unforeseen misses already, so they count from half the level on.
+        sure = min(max_risk, 2 * (max_risk - self._unforeseen))
+        return Threshold(sure, highest, *map(float, sizes))
 
     def shortfall(self, max_risk: float) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = min(self._bounds.min(), self._unforeseen + self._least_risk)
+        lowest = min(
+            self._bounds.min(), max(self._unforeseen + self._least_risk / 2, self._least_risk)
+        )
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
         level, needed = (lowest // step + 1) * step, self._as_one * (1 - max_risk) / max_risk
         remedy = "needs a wider tolerance or more runs"

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from evidential_pose.learning.head.means import Located, Mean
 from evidential_pose.learning.head.scale import Rates
@@ -20,7 +19,7 @@ KEY_UNITS = (0.5, 0.5, 0.3, 0.5, 1.0, 1.0)
 """These bring the keys to a like range."""
 FIRST_QUERY = (-1.0, -1.0, 0.0, 0.0, -0.5, -0.3)
 """Training starts from a filter that trusts recent poses near the median."""
-FIRST_DOUBT = -3.0
+FIRST_DOUBT = -2.0
 """Logits for each unit of doubt. Moves are too rare for the gates to learn this from zero."""
 CLOSED = -1e4
 """A logit that no training opens."""
@@ -41,6 +40,7 @@ class Correction(Mean):
     bias_unit: Tensor
     key_units: Tensor
     first_query: Tensor
+    doubted: Tensor
     heads: Tensor
 
     def __init__(self, width: int, candidates: int, features: int) -> None:
@@ -56,6 +56,8 @@ class Correction(Mean):
         tables = {
             "key_units": torch.tensor(KEY_UNITS).repeat(HEADS),
             "first_query": torch.tensor(FIRST_QUERY).repeat(HEADS),
+            # The attention's mean is doubted as the median is. The carried mean does not lag.
+            "doubted": torch.eye(candidates + 1)[:-1, [*range(candidates), -2, -1]],
             "heads": torch.eye(HEADS)[list(HEAD_OF_AXIS)],
         }
         for name, table in tables.items():
@@ -86,7 +88,7 @@ class Correction(Mean):
     ) -> Located:
         options, weights = self.offer(hidden, context)
         logits = torch.addmm(self.gates[0] + self.first_gates.flatten(), hidden, self.gates[1:])
-        doubted = pad((FIRST_DOUBT + self.doubting) @ context["doubts"], (0, 2))
+        doubted = (FIRST_DOUBT + self.doubting) @ context["doubts"] @ self.doubted
         gates = self.heads @ (logits.reshape(-1, HEADS, self.options) + doubted).softmax(-1)
         mixed = (gates * options).sum(-1, keepdim=True)
         linear = self.linear * self.bias_unit

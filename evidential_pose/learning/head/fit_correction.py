@@ -31,9 +31,14 @@ BLUR, SLOW_LAG = 0.4, 30
 many standard deviations, times its correlation with itself so many frames later."""
 START_SHARPNESS = 8.0
 """A candidate's gate starts at its typical error to minus this power."""
+QUICKEST, AJAR = [0, -1], -4.0
+"""The input and the carried mean start at this logit at least. Only they can follow a fast object,
+and a gate that starts shut gets no gradient."""
 START_ROWS = 8192
 MIN_GAIN = 0.03
 """The share by which a correction must shrink the typical error, or be dropped."""
+CHOICE_GAIN = 0.1
+"""Nats per frame by which other inputs must beat the first choice. Less may be luck."""
 RIDGES = (1e9, 10.0, 1.0, 0.1, 0.01)
 
 
@@ -91,6 +96,7 @@ def _started(network: EvidentialNetwork, recorded: Problem) -> list[EvidentialNe
         _, factor, dof = fit_constant(errors[rows] - steady - features[rows] @ slope)
         member.scale.start_from(factor, dof, START_DOF)
         mean.first_gates.copy_(START_SHARPNESS * (typical.amin(1, keepdim=True) - typical))
+        mean.first_gates[:, QUICKEST] = mean.first_gates[:, QUICKEST].clamp(min=AJAR)
         mean.steady.copy_(steady)
         mean.bias_unit.copy_(factor.norm(dim=-1))
         mean.linear.copy_(slope / mean.bias_unit)
@@ -117,7 +123,8 @@ def fit_correction(
         for member in members:
             member.used.copy_(masks[name])
         share = part_of(advance, 1 / len(masks))
-        losses[name] = optimise([members], EvidentialNetwork.loss, data, folds, schedule, share)
+        [loss] = optimise([members], EvidentialNetwork.loss, data, folds, schedule, share)
+        losses[name] = loss + CHOICE_GAIN * bool(losses)
     name = min(losses, key=losses.__getitem__)
     fit_evidence(teams[name], problem)
     if _correction_helps(teams[name], problem.select(slice(recorded))):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.ndimage import median_filter
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
@@ -22,6 +23,7 @@ from evidential_pose.learning.head.fit_correction import (
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.trouble import troubled_copies
+from evidential_pose.model.manifest import Caveat
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Correct
 
@@ -29,14 +31,13 @@ OWN = ("features", "magnitudes", "image")
 WINDOW = ("timing", "history", "changes", "range")
 TRACK = (*WINDOW, "gaps", "spans")
 DESCRIBED = (*TRACK, "aspect", "position", "features", "image")
-INPUT_CHOICES = {
-    "features": OWN,
-    "the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect"),
-    "the track": (*TRACK, *OWN),
-    "the track and the viewpoint": (*TRACK, *OWN, "aspect"),
-}
+EVERYTHING = {"the track and the viewpoint": (*TRACK, *OWN, "aspect")}
+RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
+NO_TRACK = {"features": OWN}
 WATCHED = ("history", "range", "aspect", "position", "features", "image")
 """What can make an input unfamiliar. Another rate or a longer run is no reason to call a person."""
+SLOW = 15
+"""Frames. An error that outlasts them does not average out."""
 FLOORS = (2.0, 0.5, 0.0)
 """Where the runs' offsets are heavy-tailed, it takes more than their variance."""
 
@@ -58,13 +59,17 @@ class CorrectTraining(Training):
         examples, steps = self.seen(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
-        masks = {name: self._mask(encoder, groups) for name, groups in INPUT_CHOICES.items()}
+        # The first is preferred. Without the camera, long spans serve only an object at rest.
+        choices = (
+            EVERYTHING | RECENT if self._tracking.follows_camera else RECENT | EVERYTHING
+        ) | NO_TRACK
+        masks = {name: self._mask(encoder, groups) for name, groups in choices.items()}
         members, choice = fit_correction(
             network, problem, count, masks, self.settings.effort, advance
         )
         translation, rotation = self._tracking.axes
         choice += f", {translation} axes for translation, {rotation} axes for rotation"
-        recorded = examples.first(count), problem.select(slice(count))
+        recorded = self._with_unseen_bias(examples.first(count)), problem.select(slice(count))
         learned = Fitted(choice, encoder, members, *recorded, torch.clone, self._tracking, FLOORS)
 
         examples, steps = self.seen(self._from_the_input, self.runs)
@@ -74,7 +79,14 @@ class CorrectTraining(Training):
             learned,
             Fitted(
                 "a constant covariance",
-                *(encoder, members, examples, problem, torch.clone, self._from_the_input),
+                *(
+                    encoder,
+                    members,
+                    self._with_unseen_bias(examples),
+                    problem,
+                    torch.clone,
+                    self._from_the_input,
+                ),
             ),
         ]
 
@@ -101,6 +113,21 @@ class CorrectTraining(Training):
         truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
         steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
         return examples._replace(truth=truth), steps.astype(np.float32)
+
+    def _with_unseen_bias(self, examples: Examples) -> Examples:
+        """Blur a truth that is only the estimator's own mean, before anything is calibrated on it.
+
+        A track converges on that mean, and would seem to have no error. The bias that they share is
+        taken to be as large as the slow errors that can be seen.
+        """
+        if Caveat.STILL not in self.caveats:
+            return examples
+        axes = examples.places["axes"]
+        slow = median_filter((self.baseline()[:, None] @ axes)[:, 0], (SLOW, 1))
+        draws = np.random.default_rng(0).permutation(slow)
+        return examples._replace(
+            truth=poses.moved(examples.truth, (axes @ draws[..., None])[..., 0])
+        )
 
     def _prepared(
         self, examples: Examples, steps: Floats

@@ -45,13 +45,11 @@ def _shift(state: Record, window: Records, run: int, centre: Pose) -> Vector:
 
 
 @kernel
-def _exceeds(state: Record, place: Record, test: int, shift: Vector, rougher: float) -> bool:
-    """Note a test's shift, in steps of the present noise, and say whether it is over the limit."""
+def _exceeds(state: Record, place: Record, test: int, shift: Vector, noise: float) -> bool:
+    """Note a test's shift, in steps of this noise, and say whether it is over the limit."""
     over = False
     for group in range(3):
-        place.shifts[test, group] = max(shift[group], 0.0) / (
-            place.roughness * state.units[group] * rougher
-        )
+        place.shifts[test, group] = max(shift[group], 0.0) / (noise * state.units[group])
         over |= place.shifts[test, group] > state.shift_limits[test, group]
     return over
 
@@ -64,7 +62,7 @@ def suspect_move(state: Record, window: Records, spans: Records, place: Record) 
         span = spans[-LASTING - 1] if test else spans[1]
         if state.count >= run and span.seen >= 2 * run:
             shift = _shift(state, window, run, pose_in(span.pose))
-            if _exceeds(state, place, test, shift, 1.0) and not found:
+            if _exceeds(state, place, test, shift, place.roughness) and not found:
                 found = run
                 store(place.moved, minus(pose_in(window[state.head].pose), pose_in(span.pose)))
     return found
@@ -83,8 +81,8 @@ def confirm_move(state: Record, newest: Record, spans: Records, place: Record) -
         shift, turn = minus(pose_in(since.pose), pose_in(span.pose))
         across, along, turning = by_group(shift, turn, vector_at(newest.ray, 0))
         least = min(least[0], across**0.5), min(least[1], along**0.5), min(least[2], turning**0.5)
-    rougher = math.exp(max(since.jitter - spans[-1].jitter, 0.0))
-    return _exceeds(state, place, len(RUNS), least, rougher)
+    noise = math.exp(since.jitter + max(since.jitter - spans[-1].jitter, 0.0))
+    return _exceeds(state, place, len(RUNS), least, noise)
 
 
 @kernel

@@ -30,6 +30,8 @@ SAMPLE = _record(
     gap="f8",  # The log of one plus the periods since the pose before.
     step=("f8", 3),  # The log of the step from that pose, by group, in units.
     jitter="f8",  # The running mean of those logs.
+    velocity=("f8", 6),  # That step, for each period.
+    roughness="f8",  # As the jitter, but of the steps less any steady motion.
     weight="f8",
 )
 SPAN = _record(
@@ -81,7 +83,7 @@ def marks_record(spans: int) -> np.dtype[np.void]:
         aspect=("f4", 3),  # The viewing ray in the body.
         position=("f8", 3),
         candidates=("f4", (6, 2 + spans)),  # The input, each span, and the window's median.
-        doubts=("f4", (3, 2 + spans)),  # How far the newest poses are from each, by group.
+        doubts=("f4", (3, 2 + spans)),  # How far each lags behind the newest poses, by group.
         velocity=("f4", (6, 1)),  # In each period.
         past=("f4", (6, WINDOW)),  # The window, newest first.
         keys=("f4", (KEYS, WINDOW)),  # The marks by which those poses are weighed.
@@ -95,7 +97,7 @@ PLACE = _record(
     axes=("f8", (6, 6)),  # The rotation from the axes of all steps to the camera's.
     given=("f8", 6),  # The step to the input.
     jitter=("f8", 6),  # The median squared step of late.
-    roughness="f8",  # The step to be expected now, in units.
+    roughness="f8",  # The step that noise alone would make now, in units.
     noise=("f8", 2),  # The same in metres and in radians.
     shifts=("f8", (TESTS, 3)),  # What the tests for a move found.
     moved=("f8", 6),  # How far the object went, if a move is suspected at this frame.

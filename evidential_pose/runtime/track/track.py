@@ -17,6 +17,7 @@ from evidential_pose.geometry.rotations import (
     pose_in,
     scaled,
     store,
+    vector_at,
 )
 from evidential_pose.geometry.symmetry import nearest_turn
 from evidential_pose.kernels import kernel
@@ -91,15 +92,24 @@ def _push(
     sample.gap = math.log1p(periods)
     if state.count == 1:
         sample.clock, sample.jitter = 0.0, before.jitter if seen else FIRST_STEP
-        sample.step[:] = sample.jitter
+        sample.roughness = before.roughness if seen else FIRST_STEP
+        sample.step[:], sample.velocity[:] = sample.jitter, 0.0
         return
     shift, turn = minus(pose, pose_in(before.pose))
-    squares, mean = by_group(shift, turn, ray), 0.0
+    store(sample.velocity, (scaled(shift, 1 / periods), scaled(turn, 1 / periods)))
+    squares, jitter, roughness = by_group(shift, turn, ray), 0.0, 0.0
+    shift = added(shift, vector_at(before.velocity, 0), -periods)
+    swerves = by_group(shift, added(turn, vector_at(before.velocity, 3), -periods), ray)
     for group in range(3):
         sample.step[group] = math.log(FINE + math.sqrt(squares[group]) / state.units[group])
-        mean += sample.step[group] / 3
+        # White noise gives a second difference three times the variance of a first.
+        least = math.sqrt(min(squares[group], swerves[group] / 3))
+        jitter += sample.step[group] / 3
+        roughness += math.log(FINE + least / state.units[group]) / 3
+    share = 1 / min(seen + 1, state.jitter_memory)
     sample.clock = before.clock + periods
-    sample.jitter = before.jitter + (mean - before.jitter) / min(seen + 1, state.jitter_memory)
+    sample.jitter = before.jitter + share * (jitter - before.jitter)
+    sample.roughness = before.roughness + share * (roughness - before.roughness)
 
 
 @kernel
@@ -142,7 +152,7 @@ def _follow(
         store(state.given, given)
         store(state.camera, camera)
 
-        place.roughness = math.exp(window[state.head].jitter if seen else FIRST_STEP)
+        place.roughness = math.exp(window[state.head].roughness if seen else FIRST_STEP)
         _push(state, window, (position, nearest), camera, periods, seen)
         run = suspect_move(state, window, spans, place)
         if run:

@@ -12,6 +12,7 @@ from evidential_pose.geometry.rotations import (
     Pose,
     Turn,
     Vector,
+    added,
     arc,
     compose,
     conjugate,
@@ -158,26 +159,45 @@ def _marks(state: Record, window: Records, view: Record) -> None:
 
 
 @kernel
-def _span_marks(
-    state: Record, newest: Record, spans: Records, roughness: float, view: Record
-) -> None:
-    """Describe each span, and how it stands to the one before and to the shortest."""
+def _span_marks(state: Record, newest: Record, spans: Records, view: Record) -> None:
+    """Describe each span, and how it stands to the one before."""
     before, ray = pose_in(newest.pose), vector_at(newest.ray, 0)
     for index in range(len(spans)):
         span, marks = spans[index], view.spans[index]
-        pose = pose_in(span.pose)
-        shift, turn = minus(pose, before)
-        gaps, before = by_group(shift, turn, ray), pose
-        shift, turn = minus(pose, pose_in(spans[0].pose))
-        apart = by_group(shift, turn, ray)
+        shift, turn = minus(pose_in(span.pose), before)
+        gaps, before = by_group(shift, turn, ray), pose_in(span.pose)
         for group in range(3):
-            unit = state.units[group]
-            ordinary = state.shift_limits[1, group] * roughness * unit
-            marks[group] = math.log(span.variances[group] / unit**2)
-            view.gaps[index, group] = math.log(FINE + gaps[group] / unit**2)
-            view.doubts[group, 1 + index] = math.log1p(apart[group] / ordinary**2)
+            marks[group] = math.log(span.variances[group] / state.units[group] ** 2)
+            view.gaps[index, group] = math.log(FINE + gaps[group] / state.units[group] ** 2)
         marks[3], marks[4] = math.log(1e-4 + abs(span.diversity)), span.jitter
         marks[5] = math.log(min(span.seen, span.size * span.longest_stride))
+
+
+@kernel
+def _doubts(
+    state: Record,
+    newest: Record,
+    spans: Records,
+    into: tuple[Turn, Turn],
+    roughness: float,
+    view: Record,
+) -> None:
+    """Measure each mean by the shortest span, which itself lags as the object travels."""
+    ray, velocity = vector_at(newest.ray, 0), view.velocity[:, 0]
+    shift = rotate(
+        conjugate(into[0]),
+        (np.float64(velocity[0]), np.float64(velocity[1]), np.float64(velocity[2])),
+    )
+    speeds = by_group(
+        shift, (np.float64(velocity[3]), np.float64(velocity[4]), np.float64(velocity[5])), ray
+    )
+    lags = scaled(speeds, (spans[0].count / 2) ** 2)
+    for index in range(len(spans) + 1):  # The window's median comes last.
+        shift, turn = minus(pose_in(spans[index % len(spans)].pose), pose_in(spans[0].pose))
+        apart = added(by_group(shift, turn, ray), lags, 1.0)
+        for group in range(3):
+            ordinary = state.shift_limits[1, group] * roughness * state.units[group]
+            view.doubts[group, 1 + index] = math.log1p(apart[group] / ordinary**2)
 
 
 @kernel
@@ -213,7 +233,8 @@ def describe(
         store(view.candidates[:, 1 + index], _step_to(pose_in(spans[index].pose), anchor, into))
     _trend(state.count, view, place, scratch)
     _marks(state, window, view)
-    _span_marks(state, newest, spans, place.roughness, view)
+    _span_marks(state, newest, spans, view)
+    _doubts(state, newest, spans, into, place.roughness, view)
     for test in range(TESTS):
         for group in range(3):
             view.changes[3 * test + group] = math.log1p(place.shifts[test, group])
