@@ -12,13 +12,13 @@ FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 
 
 def _cache_folder() -> str:
-    """Return a folder named after the source of every kernel.
+    """Return a folder named after the package's source.
 
-    Numba's own check looks at one file, and so keeps a kernel whose callee has changed in another.
-    The user's cache also serves an install that is read-only.
+    Numba's own check looks at one file, and so keeps a kernel whose callee or constant has changed
+    in another. The user's cache also serves an install that is read-only.
     """
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*/*.py")))
-    digest = hashlib.sha256(b"".join(text for text in sources if b"\n@kernel\n" in text))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     root = numba.config.CACHE_DIR or Path(home, "evidential_pose")
     return str(Path(root, digest.hexdigest()[:16]))

@@ -21,7 +21,7 @@ WEIGHT_PENALTY = 0.004
 """Nats per frame that a larger weight must gain, per e-fold."""
 CHANCE_GAIN = 1.5
 """The summed pinball loss that two useless slopes can gain by luck."""
-MAX_LEVEL, LEVEL_SLACK, MAX_GROUPS = 0.98, 0.001, 32
+MAX_LEVEL, LEVEL_SLACK, MAX_GROUPS = 0.97, 0.001, 32
 ROUNDS = 5
 MAX_ROWS = 20_000
 SHRINKAGE = 0.25
@@ -29,9 +29,9 @@ WILDEST_OFFSET = 6.0
 """Median offsets. One run that is further off would otherwise set the floor for all."""
 FEW_RUNS = 2.0
 """A floor that is estimated from k runs is raised by this over k, as a new run may exceed it."""
-FLOOR_SLOPE = 0.2
-"""A floor takes over the calm frames, so the scale rises a little faster with the size."""
-FLOOR_GAIN = 0.02
+FLOOR_SLOPE = 0.25
+"""For each multiple of the floor. It takes over the calm frames, so the scale must rise faster."""
+FLOOR_GAIN = 0.03
 """By this share a floor must be sharper than the one before it. The choice is mostly noise."""
 JITTER_LEVEL, JITTER_MARGIN = 0.999, 2.0
 """Jitter is out of the ordinary at this multiple of this quantile."""
@@ -156,7 +156,7 @@ def calibrate(
     for multiple in floors:
         # A floor is not scaled, so with one the scale is approached in several rounds. Slopes that
         # were fitted beside it would run away, and flatten all calm frames into it.
-        fixed = np.array([0, FLOOR_SLOPE * bool(multiple), 0])
+        fixed = np.array([0, FLOOR_SLOPE * multiple, 0])
         calibration = start._replace(floor=multiple * offsets, coefficients=fixed)
         for _ in range(ROUNDS if multiple else 1):
             distances = _measured(calibration, terms, errors).distances

@@ -138,7 +138,7 @@ def _wrong_throughout(runs: Mapping[Path, Run], symmetry: SymmetryGroup) -> list
                 (steps, poses.error(off[1:], off[:-1])),
             ):
                 found[path] = np.median(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), 0)
-    usual = np.median([*sizes.values()] or [np.inf], 0)
+    usual = np.median([*sizes.values()] or [np.full(2, np.inf)], 0)
     wrong = [
         p
         for p, size in sizes.items()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Records
+from evidential_pose.errors import ModelError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.file import Model
 from evidential_pose.model.format1 import Format1
@@ -78,6 +79,9 @@ class Predictor:
         image, pose = self._inputs.image, [0.0, 0, 1, 0, 0, 0, 1]
         features, camera = [0.0] * len(self._inputs.feature_names), IDENTITY.tolist()
         frame = Frame(0, pose, features, image=image.blank() if image else None, camera=camera)
+        known = self._task.view(Frames.of([frame])).inputs
+        if unknown := [name for name in self.model.manifest.graph_inputs if name not in known]:
+            raise ModelError(f"the model takes {unknown[0]}, which this release lacks; upgrade")
         self.update(frame, stream="fixed" if self._inputs.camera_type else "pose")
 
     def reset(self) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Arrays, Records
+from evidential_pose.errors import ModelError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import Tracking
@@ -13,6 +14,13 @@ from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.frames import Frames
 from evidential_pose.runtime.track.records import PLACE
 from evidential_pose.runtime.track.track import Track
+
+OUTPUTS = {
+    "point": (6,),
+    **dict.fromkeys(("noise", "evidential", "propagated"), (6, 6)),
+    **dict.fromkeys(("novelty", "size", "tail"), (1,)),
+}
+"""The shapes for one frame. They are checked, because kernels check no bounds."""
 
 
 class View(NamedTuple):
@@ -48,6 +56,10 @@ class Task(ABC):
 
     def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
         """Return predictions from the graph's outputs."""
+        count = len(view.places)
+        shapes = {name: (count, *shape) for name, shape in OUTPUTS.items()}
+        if {name: values.shape for name, values in outputs.items()} != shapes:
+            raise ModelError("the model's graph does not give the terms of a pose; train anew")
         return calibration.apply(view.places, Terms(**outputs), self._symmetry.free_axis)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import QUICK, coverage, frames_of, keypoint_run, noisy_run, write_folder
+from support import QUICK, coverage, frames_of, keypoint_run, noisy_run, wrist_run, write_folder
 
 import evidential_pose as ep
 from evidential_pose.errors import TrainingError
@@ -93,3 +93,32 @@ def test_where_nothing_can_be_learned_the_default_is_as_good_as_a_constant(tmp_p
     assert "constant covariance" in model.manifest.summary.choice
     assert figures["sharpness"] > 0.98
     assert np.allclose(figures["output_error"]["noise"], figures["input_error"]["noise"], rtol=1e-3)
+
+
+def test_a_run_that_is_flipped_throughout_is_named_and_costs_no_sharpness(tmp_path, caplog):
+    runs = [noisy_run(seed, 300, bursts=False) for seed in range(8)]
+    stamps, truth, estimate = runs[3]
+    runs[3] = stamps, truth, poses.compose(estimate, [0, 0, 0, 0, 0, 1, 0])
+    folders = [write_folder(tmp_path / str(k), *run) for k, run in enumerate(runs)]
+    model = ep.train(folders, QUICK, device="cpu", progress=False)
+    assert f"{folders[3]}: the estimate is steadily off by" in caplog.text
+    result = predict(model, noisy_run(20, 300, bursts=False)[2])
+    assert np.median(np.sqrt(result.covariance[:, 5, 5])) < 0.006
+    assert result.takeover.mean() > 0.8  # One run in eight missed, and nothing showed it.
+
+
+def test_a_still_reference_leaves_room_for_the_bias_that_it_shares(tmp_path):
+    """Every range is 3 mm long, and the reference is made from these very estimates."""
+
+    def run(seed):
+        stamps, truth, estimate, _, cameras = wrist_run(seed, 400)
+        estimate[:, 2] += 0.003
+        return write_folder(tmp_path / str(seed), stamps, truth, estimate, cameras=cameras)
+
+    still = ep.Sources(reference="still:camera.tum")
+    model = ep.train([run(k) for k in range(5)], QUICK, sources=still, progress=False)
+    tight = ep.TakeoverSettings(tolerance={"half_widths": [0.003] * 3 + [0.1] * 3})
+    real = ep.Sources(reference="reference.tum")
+    figures = ep.evaluate(model, [run(k) for k in (8, 9)], tight, sources=real).figures
+    assert figures["coverage"] > 0.9
+    assert figures["accepted"] == 0

@@ -3,6 +3,7 @@ import pickle
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 from support import ROOT
 
@@ -75,3 +76,23 @@ def test_an_impossible_holdout_is_refused(pose_model, tmp_path):
     dataclasses.replace(pose_model, holdout=pose_model.holdout._replace(stride=0.0)).save(path)
     with pytest.raises(ModelError, match="damaged"):
         ep.load_model(path)
+
+
+def test_a_graph_that_does_not_fit_its_manifest_is_refused():
+    model, other = (
+        ep.load_model(ROOT / f"test/data/format2/{n}.model") for n in ("pose", "thesis")
+    )
+    manifest = model.manifest.model_copy(update={"graph_inputs": ("sonar",)})
+    with pytest.raises(ModelError, match="takes sonar"):
+        ep.Predictor(dataclasses.replace(model, manifest=manifest))
+    graph = onnx.load_from_string(other.graph)
+    del graph.graph.output[1]
+    with pytest.raises(ModelError, match="does not give the terms"):
+        ep.Predictor(dataclasses.replace(other, graph=graph.SerializeToString()))
+
+
+def test_calibration_arrays_of_another_shape_are_refused(pose_model, tmp_path):
+    short = pose_model.calibration._replace(floor=np.zeros(60))
+    dataclasses.replace(pose_model, calibration=short).save(tmp_path / "odd.model")
+    with pytest.raises(ModelError, match="damaged"):
+        ep.load_model(tmp_path / "odd.model")

@@ -109,6 +109,17 @@ def test_a_missing_camera_pose_costs_one_frame(wrist_model, camera):
     assert ep.action_for(found[80].reason) == "look_again"
 
 
+def test_a_fast_part_is_not_left_behind_with_a_tight_covariance(wrist_model):
+    _, truth, estimate, _, cameras = wrist_run(39, 400)
+    swing = 0.15 * np.sin((np.arange(400) - 100).clip(0) / 8)[:, None] * np.eye(6)[0]
+    truth, estimate = (shifted(values, cameras, swing) for values in (truth, estimate))
+    result = run(wrist_model, estimate, cameras, ep.TakeoverSettings())
+    errors = np.abs(poses.in_body(poses.error(truth, result.poses), result.poses))[~result.takeover]
+    assert len(errors) > 200
+    assert errors[:, :3].max() < 0.05
+    assert coverage(truth, result) > 0.8
+
+
 def test_reset_forgets_the_track(wrist_model):
     frames = list(frames_of(*wrist_run(37, 120)[2:]))
     used, fresh = (ep.Predictor(wrist_model, device="cpu") for _ in range(2))

@@ -118,7 +118,8 @@ def fit_correction(
     start, (data, folds) = _started(network, problem.select(slice(recorded))), stacked([problem])
     schedule = Schedule(round(STEPS * effort), 64 if network.backbone.stem else 256, RATE, DECAY)
     masks = {name: mask for name, mask in masks.items() if mask.any()}
-    teams, losses = {name: copy.deepcopy(start) for name in masks}, {}
+    teams = {name: copy.deepcopy(start) for name in masks}
+    losses: dict[str, float] = {}
     for name, members in teams.items():
         for member in members:
             member.used.copy_(masks[name])

@@ -51,12 +51,12 @@ class Manifold(nn.Module, ABC):
         return point
 
 
-def length(vector: Tensor, axis: int = -1) -> Tensor:
+def length(vector: Tensor) -> Tensor:
     """Return the (..., 1) length, kept off zero so that gradients and quotients stay finite.
 
     The guard is a clamp because the ONNX optimiser takes a tiny addend for zero and removes it.
     """
-    norm: Tensor = torch.linalg.vector_norm(vector, dim=axis, keepdim=True)
+    norm: Tensor = torch.linalg.vector_norm(vector, dim=-1, keepdim=True)
     return norm.clamp(min=TINY)
 
 

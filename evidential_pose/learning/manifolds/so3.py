@@ -70,11 +70,6 @@ class SO3(Manifold):
         """Return a times the inverse of b."""
         return self._outer(a, b) @ self.quotient.to(a.dtype)
 
-    def divisor(self, b: Tensor) -> Tensor:
-        """Return (n, 4, 4) matrices that divide column quaternions by each of the (n, 4)."""
-        table = self.quotient.reshape(4, 4, 4).permute(1, 2, 0).reshape(4, 16)
-        return (b @ table.to(b.dtype)).reshape(-1, 4, 4)
-
     @staticmethod
     def exp(rotation_vector: Tensor) -> Tensor:
         """Return the quaternion of a (..., 3) rotation vector."""
@@ -83,11 +78,11 @@ class SO3(Manifold):
         return torch.cat([rotation_vector * (half.sin() / angle), half.cos()], -1)
 
     @staticmethod
-    def log(quaternion: Tensor, axis: int = -1) -> Tensor:
+    def log(quaternion: Tensor) -> Tensor:
         """Return the rotation vector of a quaternion of any length; w < 0 turns beyond pi."""
-        vector, w = quaternion.split([3, 1], axis)
-        sine = length(vector, axis)
-        quarter_turn = (sine / (length(quaternion, axis) + w).clamp(min=TINY)).atan()
+        vector, w = quaternion.split([3, 1], -1)
+        sine = length(vector)
+        quarter_turn = (sine / (length(quaternion) + w).clamp(min=TINY)).atan()
         return torch.mul(vector, 4 * quarter_turn / sine)
 
     def plus(self, point: Tensor, step: Tensor) -> Tensor:

@@ -36,9 +36,10 @@ RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
 WATCHED = ("history", "range", "aspect", "position", "features", "image")
 """What can make an input unfamiliar. Another rate or a longer run is no reason to call a person."""
-SLOW = 15
-"""Frames. An error that outlasts them does not average out."""
-FLOORS = (2.0, 0.5, 0.0)
+SLOW, UNSEEN_SHARE = 15, 0.5
+"""An error that outlasts so many frames hangs on the view. This share of it is taken to remain in
+the mean over all views."""
+FLOORS = (2.0, 0.5)
 """Where the runs' offsets are heavy-tailed, it takes more than their variance."""
 
 
@@ -54,41 +55,44 @@ class CorrectTraining(Training):
         return self._tracking.model_copy(update={"anchor": 0, "axes": ("parent", "parent")})
 
     def fit(self, advance: Advance) -> list[Fitted]:
+        return [self._learned(advance), self._constant()]
+
+    def _learned(self, advance: Advance) -> Fitted:
         size = float(np.median(np.linalg.norm(self.baseline()[:, :3], axis=1)))
         copies = troubled_copies(self.runs, size, np.random.default_rng(self.settings.seed))
         examples, steps = self.seen(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         # The first is preferred. Without the camera, long spans serve only an object at rest.
-        choices = (
-            EVERYTHING | RECENT if self._tracking.follows_camera else RECENT | EVERYTHING
-        ) | NO_TRACK
-        masks = {name: self._mask(encoder, groups) for name, groups in choices.items()}
+        choices = EVERYTHING | RECENT if self._tracking.follows_camera else RECENT | EVERYTHING
+        masks = {name: self._mask(encoder, groups) for name, groups in (choices | NO_TRACK).items()}
         members, choice = fit_correction(
             network, problem, count, masks, self.settings.effort, advance
         )
         translation, rotation = self._tracking.axes
-        choice += f", {translation} axes for translation, {rotation} axes for rotation"
-        recorded = self._with_unseen_bias(examples.first(count)), problem.select(slice(count))
-        learned = Fitted(choice, encoder, members, *recorded, torch.clone, self._tracking, FLOORS)
+        return Fitted(
+            f"{choice}, {translation} axes for translation, {rotation} axes for rotation",
+            encoder,
+            members,
+            self._with_unseen_bias(examples.first(count)),
+            problem.select(slice(count)),
+            to_step=torch.clone,
+            tracking=self._tracking,
+            floors=FLOORS,
+        )
 
+    def _constant(self) -> Fitted:
         examples, steps = self.seen(self._from_the_input, self.runs)
         encoder, problem, network = self._prepared(examples, steps)
-        members = fit_constant_model(network, problem)
-        return [
-            learned,
-            Fitted(
-                "a constant covariance",
-                *(
-                    encoder,
-                    members,
-                    self._with_unseen_bias(examples),
-                    problem,
-                    torch.clone,
-                    self._from_the_input,
-                ),
-            ),
-        ]
+        return Fitted(
+            "a constant covariance",
+            encoder,
+            fit_constant_model(network, problem),
+            self._with_unseen_bias(examples),
+            problem,
+            to_step=torch.clone,
+            tracking=self._from_the_input,
+        )
 
     def fit_thesis(self, advance: Advance) -> list[Fitted]:
         examples, steps = self.seen(self._from_the_input, self.runs)
@@ -101,11 +105,8 @@ class CorrectTraining(Training):
 
     def seen(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
         """Return the examples, and the (n, 6) steps from their anchors to the truth."""
-        examples, symmetry = (
-            self.examples(Correct(self.inputs, tracking), runs),
-            self.inputs.symmetry(),
-        )
-        anchors = examples.places["anchor"]
+        examples = self.examples(Correct(self.inputs, tracking), runs)
+        anchors, symmetry = examples.places["anchor"], self.inputs.symmetry()
         truth = symmetry.nearest(examples.truth, anchors)
         # The error about a free axis is exactly zero, and fitting that would swamp the other five.
         size = np.median(np.linalg.norm(poses.error(truth, anchors)[:, 3:], axis=1))
@@ -118,13 +119,13 @@ class CorrectTraining(Training):
         """Blur a truth that is only the estimator's own mean, before anything is calibrated on it.
 
         A track converges on that mean, and would seem to have no error. The bias that they share is
-        taken to be as large as the slow errors that can be seen.
+        taken from the slow errors that can be seen.
         """
         if Caveat.STILL not in self.caveats:
             return examples
         axes = examples.places["axes"]
         slow = median_filter((self.baseline()[:, None] @ axes)[:, 0], (SLOW, 1))
-        draws = np.random.default_rng(0).permutation(slow)
+        draws = UNSEEN_SHARE * np.random.default_rng(0).permutation(slow)
         return examples._replace(
             truth=poses.moved(examples.truth, (axes @ draws[..., None])[..., 0])
         )

@@ -81,7 +81,7 @@ def confirm_move(state: Record, newest: Record, spans: Records, place: Record) -
         shift, turn = minus(pose_in(since.pose), pose_in(span.pose))
         across, along, turning = by_group(shift, turn, vector_at(newest.ray, 0))
         least = min(least[0], across**0.5), min(least[1], along**0.5), min(least[2], turning**0.5)
-    noise = math.exp(since.jitter + max(since.jitter - spans[-1].jitter, 0.0))
+    noise = place.roughness * math.exp(max(since.jitter - spans[-1].jitter, 0.0))
     return _exceeds(state, place, len(RUNS), least, noise)
 
 

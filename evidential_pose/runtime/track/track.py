@@ -72,9 +72,9 @@ class Track:
         if cameras is None or not self._follows_camera:
             cameras = IDENTITY[None].repeat(len(poses), 0)
         memory = self._state, self._window, self._spans, self._kept, self._scratch
-        symmetry = self._symmetry.look_alikes, self._symmetry.free_axis
+        twins, axis = self._symmetry.look_alikes, self._symmetry.free_axis
         given = stamps_ns.copy(), poses.copy(), cameras.copy()  # One layout, so one compilation.
-        _follow(*memory, *symmetry, *given, views, places)
+        _follow(*memory, twins, axis, *given, views, places)
         return views, places
 
 
