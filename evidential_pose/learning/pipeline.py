@@ -35,6 +35,8 @@ from evidential_pose.runtime.tasks import Correct
 from evidential_pose.settings import TrainingSettings
 
 HOLDOUT_ROWS = 4096
+SIMPLER_GAIN = 0.03
+"""By this share a model must be sharper than the simpler one after it. Less than that is luck."""
 TRAININGS: dict[str, type[Training]] = {
     "pose": CorrectTraining,
     "image": RegressTraining,
@@ -57,7 +59,9 @@ def train_model(
     training = TRAININGS[next(iter(inputs.types))](dataset, settings, device)
     with seeded(settings.seed, device):
         options = (training.fit_thesis if settings.method == "thesis" else training.fit)(advance)
-    fitted, terms, calibrated = min(map(_calibrated, options), key=lambda o: o.calibrated.size)
+    outcomes = list(map(_calibrated, options))
+    sizes = [one.calibrated.size - SIMPLER_GAIN * k for k, one in enumerate(outcomes)]
+    fitted, terms, calibrated = outcomes[int(np.argmin(sizes))]
 
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()

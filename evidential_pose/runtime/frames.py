@@ -78,8 +78,14 @@ class Frames:
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":
         """Return some of the frames."""
+
+        def some(column: Any) -> Any:
+            if isinstance(rows, slice) or isinstance(column, np.ndarray):
+                return column[rows]
+            return [column[row] for row in np.arange(len(self))[rows]]
+
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Frames(**{name: v[rows] for name, v in columns.items() if v is not None})
+        return Frames(**{name: some(v) for name, v in columns.items() if v is not None})
 
     @property
     def leading_values(self) -> NDArray[Any]:

@@ -102,7 +102,8 @@ def test_a_strange_or_unfit_image_takes_over(image_model):
 def test_a_folder_and_a_bag_of_images_agree_and_a_missing_file_is_refused(image_model, tmp_path):
     stamps, truth, pictures, _ = image_run(2, 6)
     folder = write_images(write_folder(tmp_path / "run", stamps, truth), stamps, pictures)
-    write_mcap(tmp_path / "run.mcap", *play(TextFolder(folder), {"image": "/camera"}, "camera"))
+    playback = play(TextFolder(folder), {"image": "/camera"}, "camera", "base")
+    write_mcap(tmp_path / "run.mcap", *playback)
     from_bag = ep.predict(image_model, tmp_path / "run.mcap", device="cpu")
     np.testing.assert_array_equal(
         ep.predict(image_model, folder, device="cpu").poses, from_bag.poses

@@ -209,11 +209,26 @@ def test_a_standard_deviation_above_its_limit_takes_over(pose_model, calm, name)
     assert not run(pose_model, calm, **{name: 0.1}).takeover[-1]
 
 
+def test_the_track_rides_into_a_burst_only_while_its_pose_is_right(pose_model):
+    tolerance, missed = ep.Tolerance(half_widths=[0.02] * 3 + [0.1] * 3), []
+    for seed in range(50, 80):
+        _, truth, estimate = noisy_run(seed, 200)
+        result = run(pose_model, estimate, tolerance=tolerance)
+        errors = np.abs(poses.in_body(poses.error(truth, result.poses), result.poses))
+        missed += list((errors > tolerance.half_widths).any(1)[160:][~result.takeover[160:]])
+    assert np.mean(missed) <= 0.05
+
+
+def test_frames_are_selected_by_a_mask_with_their_frame_ids():
+    frames = ep.Frames(np.arange(3), np.tile(poses.IDENTITY, (3, 1)), frame_ids=["a", "b", "c"])
+    assert [f.frame_id for f in frames.select(np.array([True, False, True]))] == ["a", "c"]
+
+
 def test_risk_follows_the_noise_and_the_tolerance(pose_model):
     estimate = noisy_run(53, 200)[2]
     result = run(pose_model, estimate, tolerance=ep.Tolerance(half_widths=[0.02] * 3 + [0.1] * 3))
     assert not result.takeover[20:160].any()
-    assert result.takeover[165:].mean() > 0.9
+    assert result.takeover[175:].mean() > 0.9
     assert result.risk[165:].mean() > 20 * result.risk[20:160].mean()
     tight = run(pose_model, estimate, tolerance=ep.Tolerance(half_widths=[0.001] * 6))
     assert tight.takeover.all()

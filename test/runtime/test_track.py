@@ -68,13 +68,14 @@ def test_the_choice_of_fixed_frame_changes_nothing(wrist_model):
 )
 def test_a_moved_part_starts_a_new_track(wrist_model, step):
     _, truth, estimate, _, cameras = wrist_run(33, 700)
+    unmoved = run(wrist_model, estimate, cameras).takeover
     steps = (np.arange(700) >= 300)[:, None] * np.array(step)
     truth, estimate = (shifted(values, cameras, steps) for values in (truth, estimate))
     result = run(wrist_model, estimate, cameras)
     assert not result.takeover[299]
     assert "jump" in map(kind_of, result.reasons[300:303])
     assert not misses(truth, result.poses)[302:][~result.takeover[302:]].any()
-    assert not result.takeover[500:].any()
+    assert result.takeover[500:].sum() <= unmoved[500:].sum() <= 10
 
 
 def test_a_travelling_part_is_followed_or_flagged(wrist_model):

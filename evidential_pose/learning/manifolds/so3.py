@@ -79,7 +79,7 @@ class SO3(Manifold):
 
     @staticmethod
     def log(quaternion: Tensor) -> Tensor:
-        """Return the rotation vector of a quaternion of any length; w < 0 turns beyond pi."""
+        """Return the rotation vector of a quaternion of any length, with w of at least 0."""
         vector, w = quaternion.split([3, 1], -1)
         sine = length(vector)
         quarter_turn = (sine / (length(quaternion) + w).clamp(min=TINY)).atan()

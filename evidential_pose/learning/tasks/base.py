@@ -39,7 +39,8 @@ class Examples(NamedTuple):
 
 def pose_as_step(point: Tensor) -> Tensor:
     """Return (n, 7) poses as the (n, 6) steps that lead to them from the identity."""
-    turn = SO3.log(point[:, 3:].float())  # ONNX Runtime has no arctangent for float64.
+    quaternion = point[:, 3:].float()  # ONNX Runtime has no arctangent for float64.
+    turn = SO3.log(torch.where(quaternion[:, 3:] > 0, quaternion, -quaternion))
     return torch.cat([point[:, :3], turn.double()], -1)
 
 
