@@ -141,3 +141,15 @@ def test_a_tracks_memory_does_not_grow(wrist_model):
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 20_000
+
+
+def test_steady_travel_is_not_taken_for_a_push(wrist_model):
+    steps = np.random.default_rng(0).normal(0, 1e-4, (300, 6))
+    steps[:, 0] += 0.002 * np.arange(300)
+    steps[250:, 1] += 0.1
+    track = Track(wrist_model.manifest.tracking, wrist_model.manifest.inputs)
+    _, places = track.add(
+        PERIOD_NS * np.arange(300), poses.moved(np.array([0, 0, 1.0, 0, 0, 0, 1]), steps), None
+    )
+    assert not places["moved"][30:250].any()
+    assert places["moved"][250:254].any()

@@ -24,6 +24,8 @@ CONFIRMING = 24
 """Poses that it takes to confirm a move."""
 DISCOUNT = 1.5
 """Standard deviations taken off a run's mean. With this, two outliers in three leave nothing."""
+TRAVEL = 4.0
+"""A span's own scatter. The end of a steady path is about two of these from its middle."""
 
 
 @kernel
@@ -55,6 +57,15 @@ def _exceeds(state: Record, place: Record, test: int, shift: Vector, noise: floa
 
 
 @kernel
+def _stands_out(shift: Vector, span: Record) -> bool:
+    """Say whether a shift is more than the way on of an object that was travelling already."""
+    over = False
+    for group in range(3):
+        over |= shift[group] > TRAVEL * math.sqrt(span.variances[group])
+    return over
+
+
+@kernel
 def suspect_move(state: Record, window: Records, spans: Records, place: Record) -> int:
     """Return how many of the newest poses show the object in a new place, or 0."""
     found = 0
@@ -64,7 +75,8 @@ def suspect_move(state: Record, window: Records, spans: Records, place: Record) 
             shift = _shift(state, window, run, pose_in(span.pose))
             if _exceeds(state, place, test, shift, place.roughness) and not found:
                 found = run
-                store(place.moved, minus(pose_in(window[state.head].pose), pose_in(span.pose)))
+                if _stands_out(shift, span):
+                    store(place.moved, minus(pose_in(window[state.head].pose), pose_in(span.pose)))
     return found
 
 
