@@ -127,9 +127,8 @@ class TransformBuffer:
         self.parents: dict[str, str] = {}
         self._links: dict[str, _Link] = {}
         self._kept = kept
-        compose(
-            between(_STILL, _STILL, 0.5), inverse(_STILL)
-        )  # Compiling later would stall a node.
+        # Compiling later would stall a node.
+        compose(between(_STILL, _STILL, 0.5), inverse(_STILL))
 
     def add(self, transform: Transform) -> None:
         """Take a transform. Poses under an earlier parent are dropped."""

@@ -139,7 +139,7 @@ class Inputs:
         try:
             part = decoder(message)
         except SettingsError as error:
-            part = Part(None, (), fault=Reason(Kind.INVALID, f"{error}"))
+            part = Part(None, (), fault=Reason(Kind.INVALID, str(error)))
         if part is None:
             return
         self._heard_ns[role] = time.monotonic_ns()
@@ -157,4 +157,7 @@ class Inputs:
                 fault=self._pairing.fault(group),
                 image=values.get("image"),
             )
-            self.camera.add(lead.time_ns, frame) if self.camera else self._deliver(frame)
+            if self.camera:
+                self.camera.add(lead.time_ns, frame)
+            else:
+                self._deliver(frame)

@@ -109,7 +109,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def _check_for_silence(self) -> None:
         if time.monotonic() - self._last_input > self._predictor.settings.input_timeout:
-            self._predictor.interrupt(Reason(Kind.STALE, f"{self._inputs.silence()}"))
+            self._predictor.interrupt(Reason(Kind.STALE, self._inputs.silence()))
             self._risk.publish(cdr.float32(1.0))
             self._inputs.follow_publishers()
 
