@@ -54,7 +54,7 @@ def run_baseline(
         tracking = tracking.model_copy(update={"anchor": 0, "axes": ("parent", "parent")})
     training = CorrectTraining(train, TrainingSettings(seed=seed), "cpu")
     (seen, steps), (unseen, _) = (training.seen(tracking, runs) for runs in (train.runs, test))
-    encoder = Encoder(seen.inputs, [name for name in DESCRIBED if name != "position"])
+    encoder = Encoder(seen.inputs, DESCRIBED)
     problem = training.problem(encoder, seen, steps)
     x, x_test = (encoder(e.inputs)[0] if on_track else _raw(e) for e in (seen, unseen))
     x, x_test = ((values - x.mean(0)) / (x.std(0) + 1e-3) for values in (x, x_test))

@@ -15,16 +15,20 @@
     # exceeds this.
     max_position_std: .inf
     max_rotation_std: .inf
-    # Take over when no usable input has come for this long (s).
-    input_timeout: 0.5
-    # Take over when an input's stamp is older than this on arrival (s).
-    max_age: .inf
+    # Take over after this long without input (s). auto is 3 of the model's periods, or 0.5.
+    input_timeout: auto
+    # Take over when a stamp is older than this on arrival (s). auto is the timeout plus 0.5, and
+    # passes stamps on another clock, such as a replayed bag's.
+    max_age: auto
+    # For this long a silent estimator means look again, and then call a person (s).
+    patience: 5.0
     # Good estimates in a row that it takes to bring the flag down.
     recovery_frames: 3
     # Keep a takeover up until ~/acknowledge is called.
     latch: false
-    # These are read once, at start.
-    # planar_output: true            # also publish ~/pose_planar
-    # pose_target: "camera:tag_3"    # a pair on /tf, or a detection's class or id
-    # camera_target: "base:camera"   # the fixed frame and the camera, on /tf
-    # feature_fields: "score,area"   # fields of the message on input/features
+    # These are read once, at start. An empty one is the model's.
+    device: auto          # or cpu, or cuda
+    planar_output: false  # also publish ~/pose_planar
+    pose_target: ""       # a pair on /tf, such as "camera:tag_3", or a detection's class or id
+    camera_target: ""     # the fixed frame and the camera on /tf, such as "base:camera"
+    feature_fields: ""    # fields of the message on input/features, such as "score,area"

@@ -109,10 +109,12 @@ class TakeoverSettings(Settings):
     """Take over when the standard deviation along any direction exceeds this (m)."""
     max_rotation_std: Positive = math.inf
     """Take over when the standard deviation about any axis exceeds this (rad)."""
-    input_timeout: Positive = 0.5
-    """Take over when no usable input has come for this long (s)."""
-    max_age: Positive = math.inf
-    """Take over when an input's stamp is older than this on arrival (s)."""
+    input_timeout: Positive | Literal["auto"] = "auto"
+    """Take over after this long without input (s); auto is 3 of the model's periods, or 0.5."""
+    max_age: Positive | Literal["auto"] = "auto"
+    """Take over when a stamp is older than this on arrival (s); auto is the timeout plus 0.5."""
+    patience: float = Field(default=5.0, ge=0)
+    """For this long a silent estimator means look again, and then call a person (s)."""
     recovery_frames: int = Field(default=3, ge=1, le=1000)
     """Good estimates in a row that it takes to bring the flag down."""
     latch: bool = False

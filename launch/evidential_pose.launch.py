@@ -1,51 +1,115 @@
-"""Start the node: `ros2 launch evidential_pose evidential_pose.launch.py model:=FILE`."""
+"""Start the node: `ros2 launch evidential_pose evidential_pose.launch.py model:=FILE`.
 
-from launch.actions import DeclareLaunchArgument
-from launch.substitutions import LaunchConfiguration, PathJoinSubstitution
+`ros2 launch` may run in a Python that lacks the package's libraries, so the node's parameters are
+read from the shipped config, and not imported.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+from launch.actions import DeclareLaunchArgument, OpaqueFunction
 from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
-from launch_ros.substitutions import FindPackageShare
 
-from launch import LaunchDescription
+from launch import LaunchContext, LaunchDescription
 
-CONFIG = PathJoinSubstitution(
-    [FindPackageShare("evidential_pose"), "config", "evidential_pose.yaml"]
-)
+NAME = "evidential_pose"
+CONFIG = Path(__file__).parents[1] / "config" / f"{NAME}.yaml"
+ROLES = {
+    "pose": "The estimator's pose",
+    "features": "The estimator's features",
+    "image": "The camera's images",
+    "camera": "The camera's pose in a fixed frame, if it is not on /tf",
+}
 ARGUMENTS = {
     "model": (None, "The file that `evidential-pose train` wrote"),
-    "pose_topic": ("input/pose", "The estimator's pose"),
-    "features_topic": ("input/features", "The estimator's features"),
-    "image_topic": ("input/image", "The camera's images"),
-    "camera_topic": ("input/camera", "The camera's pose in a fixed frame, if it is not on /tf"),
-    "device": ("auto", "auto, cpu or cuda"),
-    "config": (CONFIG, "A parameter file with the takeover thresholds"),
+    **{f"{role}_topic": (f"input/{role}", meaning) for role, meaning in ROLES.items()},
+    "config": (str(CONFIG), "A parameter file with the takeover thresholds"),
     "namespace": ("", "The node's namespace"),
-    "use_sim_time": ("false", "Follow /clock"),
 }
+
+
+def _leaves(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from _leaves(value, (*path, str(key)))
+    else:
+        yield path, tree
+
+
+def _parameters_in(path: Path, node: str) -> dict[str, Any]:
+    """Return what a parameter file sets for a node. ROS passes over the rest without a word."""
+    try:
+        tree = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise RuntimeError(f"cannot read the config {path}: {error}") from error
+    found = {}
+    for keys, value in _leaves(tree):
+        if "ros__parameters" in keys[:-1]:
+            split = keys.index("ros__parameters")
+            parts = "/".join(keys[:split]).split("/")
+            wild = {"": "", "*": "/[^/]+", "**": "(/[^/]+)*"}
+            if re.fullmatch("".join(wild.get(p, "/" + re.escape(p)) for p in parts), node):
+                found[".".join(keys[split + 1 :])] = value
+    return found
+
+
+PARAMETERS = _parameters_in(CONFIG, f"/{NAME}") | {"use_sim_time": False}
+"""With their defaults."""
+
+
+def _check_config(path: Path, node: str) -> None:
+    """A file may hold other nodes' parameters too, so only a near miss is refused."""
+    given = _parameters_in(path, node)
+    if not given:
+        raise RuntimeError(f"{path} sets nothing for {node}; begin it with `/**: ros__parameters:`")
+    names = {name: name for name in PARAMETERS} | {n.split(".")[-1]: n for n in PARAMETERS}
+    for name in given.keys() - PARAMETERS.keys():
+        if near := difflib.get_close_matches(name, names, 1, 0.85):
+            raise RuntimeError(f"{path}: there is no parameter {name}; write {names[near[0]]}")
+
+
+def _value(name: str, text: str) -> Any:
+    """Return an argument as ROS takes it: names stay text, and a list holds only floats."""
+    default = PARAMETERS.get(name, "")
+    if isinstance(default, list):
+        cells = text.strip("[] ").replace(".inf", "inf").replace(",", " ").split()
+        try:
+            return [float(cell) for cell in cells]
+        except ValueError as error:
+            raise RuntimeError(f"{name} cannot be {text!r}; give a list of numbers") from error
+    value = text if default == "" else yaml.safe_load(text)
+    return ParameterValue(value, value_type=str) if isinstance(value, str) else value
+
+
+def _node(context: LaunchContext) -> list[Node]:
+    given = context.launch_configurations
+    config, namespace = Path(given["config"]).expanduser(), given["namespace"]
+    above = "" if namespace.startswith("/") else given.get("ros_namespace", "")
+    _check_config(config, re.sub("/+", "/", f"/{above}/{namespace}/{NAME}"))
+    node = Node(
+        package=NAME,
+        executable=f"{NAME}_node",
+        namespace=namespace,
+        parameters=[
+            str(config),
+            {name: _value(name, given[name]) for name in ("model", *PARAMETERS) if given[name]},
+        ],
+        remappings=[(f"input/{role}", given[f"{role}_topic"]) for role in ROLES],
+        output="screen",
+    )
+    return [node]
 
 
 def generate_launch_description() -> LaunchDescription:
     """Declare the arguments and the node."""
-    typed = {"model": str, "device": str, "use_sim_time": bool}
-    node = Node(
-        package="evidential_pose",
-        executable="evidential_pose_node",
-        namespace=LaunchConfiguration("namespace"),
-        parameters=[
-            LaunchConfiguration("config"),
-            {
-                name: ParameterValue(LaunchConfiguration(name), value_type=kind)
-                for name, kind in typed.items()
-            },
-        ],
-        remappings=[
-            (f"input/{role}", LaunchConfiguration(f"{role}_topic"))
-            for role in ("pose", "features", "image", "camera")
-        ],
-        output="screen",
-    )
+    overrides = dict.fromkeys(PARAMETERS, ("", "Overrides the config"))
     arguments = [
         DeclareLaunchArgument(name, default_value=default, description=description)
-        for name, (default, description) in ARGUMENTS.items()
+        for name, (default, description) in (ARGUMENTS | overrides).items()
     ]
-    return LaunchDescription([*arguments, node])
+    return LaunchDescription([*arguments, OpaqueFunction(function=_node)])

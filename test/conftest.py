@@ -3,7 +3,19 @@ import os
 
 import pytest
 from hypothesis import settings
-from support import QUICK, image_run, keypoint_run, noisy_run, wrist_run, write_folder, write_images
+from support import (
+    NOISY,
+    PRECISE,
+    QUICK,
+    ROOT,
+    image_run,
+    keypoint_run,
+    noisy_run,
+    white_run,
+    wrist_run,
+    write_folder,
+    write_images,
+)
 
 import evidential_pose as ep
 from evidential_pose.ros import ros_is_available
@@ -23,6 +35,12 @@ def pytest_runtest_setup(item):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("rclpy is missing")
     if item.get_closest_marker("launch") and not importlib.util.find_spec("launch_ros"):
         pytest.skip("launch_ros is absent")
+
+
+@pytest.fixture(autouse=True)
+def own_ros_home(tmp_path_factory, monkeypatch):
+    """A node keeps its latch there."""
+    monkeypatch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros")))
 
 
 def _trained(folder, recordings, settings=QUICK):
@@ -52,6 +70,29 @@ def wrist_model_path(tmp_path_factory):
     """Trained on poses and the camera's motion, from text files."""
     folder = tmp_path_factory.mktemp("wrist")
     return _trained(folder, [write_folder(folder / f"run{k}", *wrist_run(k)) for k in range(8)])
+
+
+def _tracker(tmp_path_factory, noise):
+    folder = tmp_path_factory.mktemp("white")
+    runs = [write_folder(folder / f"run{k}", *white_run(k, 600, noise)) for k in range(6)]
+    return ep.load_model(_trained(folder, runs))
+
+
+@pytest.fixture(scope="session")
+def precise_model(tmp_path_factory):
+    """Trained on poses with little noise, and never any more."""
+    return _tracker(tmp_path_factory, PRECISE)
+
+
+@pytest.fixture(scope="session")
+def noisy_model(tmp_path_factory):
+    return _tracker(tmp_path_factory, NOISY)
+
+
+@pytest.fixture(scope="session")
+def format1_model():
+    """What the first release made of `white_run` with little noise."""
+    return ep.load_model(ROOT / "test/data/format1/precise.model")
 
 
 @pytest.fixture(scope="session")

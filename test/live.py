@@ -64,7 +64,7 @@ class Probe:
     def wait(self, condition, seconds=30):
         deadline = time.monotonic() + seconds
         while not condition():
-            assert time.monotonic() < deadline, f"timed out; the reasons were {self.reasons[-5:]}"
+            assert time.monotonic() < deadline, f"timed out at {self.values}, {self.reasons[-3:]}"
             self.executor.spin_once(0.01)
 
     def wait_until_ready(self):
@@ -106,9 +106,9 @@ class Probe:
 
 
 @contextmanager
-def probe_for(command, **options):
+def probe_for(command, namespace=None, **options):
     """Start `command(namespace)`, and yield a probe once the node in that namespace answers."""
-    namespace = f"/test{next(_numbers)}"
+    namespace = namespace or f"/test{next(_numbers)}"
     context = Context()
     rclpy.init(context=context)
     probe = Probe(context, namespace)
@@ -122,8 +122,8 @@ def probe_for(command, **options):
             rclpy.shutdown(context=context)
 
 
-def live_node(model, *arguments, program=NODE, **parameters):
+def live_node(model, *arguments, program=NODE, namespace=None, **parameters):
     words = [*program, "--ros-args", "-p", f"model:={model}", *arguments]
     for name, value in ({"device": "cpu"} | parameters).items():
         words += ["-p", f"{name}:={value}"]
-    return probe_for(lambda namespace: [*words, "-r", f"__ns:={namespace}"])
+    return probe_for(lambda namespace: [*words, "-r", f"__ns:={namespace}"], namespace)

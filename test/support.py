@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[1]
 QUICK = ep.TrainingSettings(effort=0.4)
 PERIOD_NS = 50_000_000
 START_NS = 100 * 10**9
+PRECISE, NOISY = np.repeat([0.002, 0.01], 3), np.repeat([0.008, 0.04], 3)
 
 
 def rotation_of(values):
@@ -42,6 +43,18 @@ def noisy_run(seed, count=800, bursts=True):
     level = np.where(bursts & (np.arange(count) % 200 >= 160), 20.0, 1.0)[:, None]
     noise = level * rng.standard_normal((count, 6)) * np.repeat([0.002, 0.006], 3)
     return START_NS + PERIOD_NS * np.arange(count), truth, poses.moved(truth, noise)
+
+
+def white_run(seed, count=400, noise=PRECISE):
+    """Stamps, truth and an estimate with the same white noise throughout."""
+    truth = trajectory(seed, count)
+    steps = noise * np.random.default_rng(seed + 3000).standard_normal((count, 6))
+    return START_NS + PERIOD_NS * np.arange(count), truth, poses.moved(truth, steps)
+
+
+def errors_in(tolerance, truth, found):
+    """The largest share of its half-width that each error takes on any axis."""
+    return (np.abs(poses.in_body(poses.error(truth, found), found)) / tolerance.half_widths).max(1)
 
 
 def wrist_run(seed, count=600):

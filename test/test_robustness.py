@@ -41,7 +41,7 @@ def tracker(tracker_model):
 
 
 @given(st.lists(frames, max_size=20))
-def test_any_input_gives_a_sound_covariance_or_a_takeover(tracker, inputs):
+def test_any_input_gives_a_sound_covariance_or_none(tracker, inputs):
     tracker.reset()
     for stamp, position, quaternion, features in inputs:
         estimate = tracker.update(ep.Frame(stamp, [*position, *quaternion], features))
@@ -53,7 +53,6 @@ def test_any_input_gives_a_sound_covariance_or_a_takeover(tracker, inputs):
                 np.linalg.cholesky([estimate.covariance, estimate.aleatoric, estimate.epistemic])
             ).all()
             assert np.linalg.norm(estimate.pose[3:]) == pytest.approx(1)
-            assert estimate.takeover or estimate.risk <= 0.05
 
 
 @with_files

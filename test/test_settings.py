@@ -11,7 +11,8 @@ def test_the_shipped_config_lists_every_setting_at_its_default():
     values = yaml.safe_load((ROOT / "config/evidential_pose.yaml").read_text())["/**"][
         "ros__parameters"
     ]
-    shipped = ep.TakeoverSettings(**values)
+    fixed = ("device", "planar_output", "pose_target", "camera_target", "feature_fields")
+    shipped = ep.TakeoverSettings(**{k: v for k, v in values.items() if k not in fixed})
     assert shipped == ep.TakeoverSettings()
     assert shipped.model_dump(exclude_unset=True) == shipped.model_dump()
 

@@ -50,18 +50,21 @@ def runs(marks: Bools) -> tuple[Ints, Ints]:
 
 
 def _episodes(scored: Scored) -> dict[str, Any]:
-    """An episode is a run of misses. It is missed if the flag stays down all through it."""
+    """An episode is a run of misses. It is missed if the flag is down for most of it."""
     starts, ends = runs(scored.missed)
-    flagged = np.r_[np.flatnonzero(scored.takeover), len(scored.takeover)]
-    noticed = flagged[np.searchsorted(flagged, starts)]
-    caught = noticed < ends
-    delays = scored.seconds[noticed[caught]] - scored.seconds[starts[caught]]
+    down = ~scored.takeover
+    lasting = np.diff(scored.seconds, append=scored.seconds[-1:])
+    frames, seconds = (np.r_[0, np.cumsum(values)] for values in (down, down * lasting))
+    caught = 2 * (frames[ends] - frames[starts]) <= ends - starts
+    exposures = seconds[ends] - seconds[starts]
+    delays = exposures[caught]
     takeovers = int((runs(scored.takeover)[0] > 0).sum())
     return {
         "takeovers": takeovers,
         "takeovers_per_hour": 3600 * takeovers / max(float(scored.seconds[-1]), 1e-9),
         "episodes": len(starts),
         "missed_episodes": int((~caught).sum()),
+        "longest_accepted_miss": float(exposures.max(initial=0)),
         "detection_delay_mean": float(delays.mean()) if len(delays) else None,
         "detection_delay_max": float(delays.max()) if len(delays) else None,
     }

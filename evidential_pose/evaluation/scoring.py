@@ -97,8 +97,10 @@ class Scoring:
         constant, max_risk = self._constant(scored), self._tolerance.max_risk
         found = figures(scored, constant, max_risk)
         sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
-        found["thresholds"] = tabulate(self._model, sample, self._tolerance) if self._model else []
-        verdict = judge(found, max_risk, self._trained_on, Caveat.DRIFT in self._caveats)
+        found["thresholds"] = []
+        if self._model and Caveat.DRIFT not in self._model.manifest.summary.caveats:
+            found["thresholds"] = tabulate(self._model, sample, self._tolerance)
+        verdict = judge(found, max_risk, self._trained_on, self._caveats)
         return Evaluation(
             self._names, self._tolerance, verdict, found, self._warnings, scored, constant
         )

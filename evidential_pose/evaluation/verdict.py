@@ -1,7 +1,9 @@
 """The figures in plain words."""
 
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from evidential_pose.model.manifest import Caveat
 from evidential_pose.takeover.box import AXIS_NAMES
 
 
@@ -14,7 +16,9 @@ class Verdict(NamedTuple):
     points: list[str]
 
 
-def judge(f: dict[str, Any], max_risk: float, trained_on: bool, drifts: bool) -> Verdict:
+def judge(
+    f: dict[str, Any], max_risk: float, trained_on: bool, caveats: Collection[Caveat]
+) -> Verdict:
     """Return the verdict on the figures of `metrics.figures`."""
     points = [
         f"The 95% ellipsoid holds the truth in {f['coverage']:.1%} of frames, and in "
@@ -46,7 +50,11 @@ def judge(f: dict[str, Any], max_risk: float, trained_on: bool, drifts: bool) ->
             "bad",
             "Do not fuse this covariance: the errors are larger than it says.",
         ),
-        (drifts, "caution", "Short-term errors only: the estimate drifts, and that is left out."),
+        (
+            Caveat.DRIFT in caveats,
+            "caution",
+            "Short-term errors only: the estimate drifts, and that is left out.",
+        ),
         (
             trained_on,
             "caution",
@@ -61,6 +69,11 @@ def judge(f: dict[str, Any], max_risk: float, trained_on: bool, drifts: bool) ->
             f["coverage"] < 0.93 or f["worst_quarter_coverage"] < 0.85,
             "caution",
             "Use with care: the covariance is somewhat too small.",
+        ),
+        (
+            Caveat.STILL in caveats,
+            "caution",
+            "Not verified: a still object's own mean hides its bias, which is only allowed for.",
         ),
         (f["coverage"] > 0.99, "caution", "Safe, but the covariance is larger than it need be."),
     ]
@@ -90,10 +103,11 @@ def table(f: dict[str, Any]) -> list[tuple[str, str, str]]:
         ("Missed when accepted", f"{f['missed_when_accepted']:.1%}", ""),
         ("Takeovers per hour", f"{f['takeovers_per_hour']:.0f}", ""),
         (
-            "Episodes out of tolerance never flagged",
+            "Episodes out of tolerance, mostly unflagged",
             f"{f['missed_episodes']} of {f['episodes']}",
             "",
         ),
+        ("Longest that the flag was down in one", f"{f['longest_accepted_miss']:.2f} s", ""),
         (
             "Detection delay, mean and longest",
             "" if delay is None else f"{delay:.2f} s, {f['detection_delay_max']:.2f} s",

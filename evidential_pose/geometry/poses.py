@@ -10,9 +10,11 @@ from evidential_pose.arrays import Bools, Floats
 from evidential_pose.geometry import rotations
 from evidential_pose.geometry.rotations import pose_in, store, vector_at
 from evidential_pose.kernels import kernel
-from evidential_pose.limits import MAX_POSITION, QUATERNION_SLACK
+from evidential_pose.limits import MAX_POSITION, NEAR_ORIGIN, QUATERNION_SLACK
 
 IDENTITY = np.array([0.0, 0, 0, 0, 0, 0, 1])
+IN_VIEW, SIGHT = 0.5, 20.0
+"""The cosine of the widest angle from a camera's axis, and the metres that it finds objects at."""
 
 
 def by_row(loop: Callable[..., None], shape: tuple[int, ...], *arrays: ArrayLike) -> Floats:
@@ -126,6 +128,13 @@ def is_pose(poses: Floats) -> Bools:
     """Say which rows hold a finite position and a unit quaternion."""
     unit = np.abs(np.linalg.norm(poses[:, 3:].clip(-2, 2), axis=1) - 1) < QUATERNION_SLACK
     return np.asarray(unit & (np.abs(poses[:, :3]) < MAX_POSITION).all(1))
+
+
+def is_seen_by_camera(poses: Floats) -> bool:
+    """Say whether (n, 7) poses are those of an object in front of a camera, whose z looks ahead."""
+    ranges = np.linalg.norm(poses[:, :3], axis=1)
+    ahead = (poses[:, 2] > IN_VIEW * ranges).mean() > 0.9
+    return bool(ahead and np.quantile(ranges, 0.01) > NEAR_ORIGIN and np.median(ranges) < SIGHT)
 
 
 def robust_mean(poses: Floats) -> Floats:

@@ -3,6 +3,8 @@
 import math
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from statistics import median_low
 from typing import NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
@@ -11,8 +13,11 @@ from evidential_pose.geometry.interpolation import SAME_TIME_NS
 from evidential_pose.geometry.rotations import NO_TURN, Pose, between, compose, inverse
 from evidential_pose.limits import LOOP_NS, MAX_POSITION, NEAR_ORIGIN, QUATERNION_SLACK
 
-MAX_GAP = 0.25
-"""Seconds. A link is not interpolated across a longer gap."""
+MAX_GAP, INTERVALS, SLOWEST = 0.25, 2.5, 10.0
+"""A link is interpolated across so many seconds, or so many of its usual intervals, up to the
+length of tf2's cache. Any longer gap is a dropout, in which the link may have gone anywhere."""
+NEIGHBOURS = 8
+"""Intervals that show what is usual."""
 LIVE_SAMPLES = 2000
 """Kept of each link at the least: 10 s at 200 Hz."""
 _STILL = (0.0, 0.0, 0.0), NO_TURN
@@ -105,6 +110,12 @@ class _Link:
         self._far = distance > NEAR_ORIGIN
         return (x, y, z), (qx / length, qy / length, qz / length, qw / length)
 
+    def longest_gap(self, index: int) -> float:
+        """Return the seconds that may be bridged before the sample with this index."""
+        near = self.stamps[max(index - NEIGHBOURS, 0) : index + 1]
+        usual = median_low([b - a for a, b in pairwise(near)] or [0]) / NS_PER_SECOND
+        return min(max(INTERVALS * usual, MAX_GAP), SLOWEST)
+
     def at(self, stamp_ns: int) -> Pose | None:
         stamps = self.stamps
         after = 0 if self.static else bisect_left(stamps, stamp_ns - SAME_TIME_NS)
@@ -114,13 +125,15 @@ class _Link:
         if self.static or stamps[after] - stamp_ns <= SAME_TIME_NS:
             return end
         start, gap = self.poses[after - 1], stamps[after] - stamps[after - 1]
-        if not after or not start or not end or gap > MAX_GAP * NS_PER_SECOND:
+        if not after or not start or not end:
+            return None
+        if gap > MAX_GAP * NS_PER_SECOND and gap > self.longest_gap(after) * NS_PER_SECOND:
             return None
         return between(start, end, (stamp_ns - stamps[after - 1]) / gap)
 
 
 class TransformBuffer:
-    """As tf2 does, it interpolates each link and never extrapolates."""
+    """As tf2 does, it interpolates each link, however slow, and never extrapolates."""
 
     def __init__(self, kept: int | None = LIVE_SAMPLES) -> None:
         """With `kept` None it forgets nothing, not even when time runs backwards."""
@@ -147,6 +160,11 @@ class TransformBuffer:
     def newest(self, steps: Sequence[Step]) -> float:
         """Return the latest stamp that every link has reached."""
         return min((self.stamps(link)[-1] for link in self.moving(steps)), default=math.inf)
+
+    def delay(self, steps: Sequence[Step]) -> float:
+        """Return the seconds beyond MAX_GAP that the chain's slowest link may take."""
+        links = (self._links[link] for link in self.moving(steps))
+        return max((one.longest_gap(len(one.stamps) - 1) - MAX_GAP for one in links), default=0.0)
 
     def lookup(self, steps: Sequence[Step], stamp_ns: int) -> list[float] | Unknown:
         """Return the chain's pose at a stamp."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import betaln, chdtri
 
-from evidential_pose.arrays import Floats, Ints, Records
+from evidential_pose.arrays import Floats, Ints
 from evidential_pose.geometry.ellipsoids import Ellipsoids, ellipsoids
 from evidential_pose.model.manifest import Predictive
 from evidential_pose.runtime.calibration import Calibration, Terms
@@ -33,10 +33,6 @@ FLOOR_SLOPE = 0.25
 """For each multiple of the floor. It takes over the calm frames, so the scale must rise faster."""
 FLOOR_GAIN = 0.03
 """By this share a floor must be sharper than the one before it. The choice is mostly noise."""
-JITTER_LEVEL, JITTER_MARGIN = 0.999, 2.0
-"""Jitter is out of the ordinary at this multiple of this quantile."""
-DEPARTURE_LEVEL, LEAST_DEPARTURE = 0.998, 0.5
-"""An input is out of the ordinary beyond this quantile, and at least so many usual steps."""
 
 
 class Calibrated(NamedTuple):
@@ -168,30 +164,6 @@ def calibrate(
             judged(calibration._replace(floor=margin * calibration.floor), terms, errors)
         )
     return options[int(np.argmin([o.size + FLOOR_GAIN * k for k, o in enumerate(options)]))]
-
-
-def with_jitter_limits(
-    calibration: Calibration, terms: Terms[Floats], places: Records
-) -> Calibration:
-    """Add the limits beyond which jitter widens the covariance."""
-    variances, jitter = np.add(*calibration.scaled(terms)).diagonal(0, 1, 2), places["jitter"]
-    ratio, limit = (
-        JITTER_MARGIN * np.quantile(values, JITTER_LEVEL, 0) + 1e-12
-        for values in (jitter / variances, jitter)
-    )
-    return calibration._replace(jitter_ratio=ratio, jitter_limit=limit)
-
-
-def with_departure_limits(
-    calibration: Calibration, terms: Terms[Floats], places: Records
-) -> Calibration:
-    """Add how far from the output the input ordinarily is."""
-    departures = terms.point - places["given"]
-    usual = np.median(departures, 0)
-    noise = places["noise"].repeat(3, 1)
-    sizes = np.divide(np.abs(departures - usual), noise, np.zeros_like(noise), where=noise > 0)
-    limits = np.quantile(sizes, DEPARTURE_LEVEL, 0).clip(LEAST_DEPARTURE)
-    return calibration._replace(usual_departure=usual, departure_limits=limits)
 
 
 def novelty_limit(novelty: Floats) -> float:

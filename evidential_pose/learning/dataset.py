@@ -2,8 +2,8 @@
 
 import itertools
 import logging
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +18,14 @@ from evidential_pose.limits import MAX_IMAGE_SIDE, NEAR_ORIGIN
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Caveat
 from evidential_pose.recordings import Recording
-from evidential_pose.recordings.lineup.lineup import Lined, advice, line_up
+from evidential_pose.recordings.lineup.findings import advice
+from evidential_pose.recordings.lineup.lineup import Lined, line_up
 from evidential_pose.recordings.recording import feature_keys
 from evidential_pose.runtime.frames import Frame, Frames
 from evidential_pose.runtime.images import ImageFormat
 from evidential_pose.runtime.reasons import Reason
-from evidential_pose.runtime.screen import Screen
+from evidential_pose.runtime.repeats import Repeats
+from evidential_pose.runtime.screen import Screen, watched
 from evidential_pose.runtime.tasks import own_inputs
 from evidential_pose.settings import LineupSettings, TrainingSettings
 
@@ -35,6 +37,8 @@ GROSS, MIN_GROSS = 10.0, 1e-4
 axes that have no error at all."""
 MAX_SET_ASIDE = 0.15
 """Of the frames. Any more, and such runs are what this estimator is like."""
+MEASURED = 20_000
+"""About this many frames are enough to set a limit by."""
 logger = logging.getLogger("evidential_pose")
 
 
@@ -77,6 +81,15 @@ class Dataset(NamedTuple):
     names: dict[str, str]
     """The recordings' names by fingerprint."""
     caveats: tuple[Caveat, ...]
+
+
+def beginnings(runs: Sequence[Run]) -> list[Run]:
+    """Return the same share of each run's frames with a truth, so that there are few enough."""
+    share, parts = min(1.0, MEASURED / sum(len(run.frames) for run in runs)), []
+    for run in runs:
+        rows = np.flatnonzero(run.known)
+        parts.append(run.select(slice(int(rows[round(share * (len(rows) - 1))]) + 1)))
+    return parts
 
 
 def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -> Dataset:
@@ -167,7 +180,14 @@ def _remedy(recordings: Sequence[Recording], description: InputDescription) -> s
 
 def _screened(recording: Recording, truth: Floats, description: InputDescription) -> Run | None:
     passed = np.array([isinstance(f, Frame) for f in map(Screen(description), recording.frames)])
-    numbers = replace(recording.frames, frame_ids=None, faults=None, fixed_frame_ids=None)
+    frames = recording.frames
+    numbers = Frames(
+        frames.stamps_ns,
+        frames.poses,
+        frames.features,
+        images=frames.images,
+        cameras=frames.cameras,
+    )
     if not passed.any():
         return None
     return Run(numbers.select(passed), truth[passed], np.zeros(passed.sum(), np.int64))
@@ -211,6 +231,9 @@ def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescriptio
     if not len(gaps):
         raise TrainingError(f"the stamps in {first.path} never advance; stamp each frame")
     period = float(np.median(gaps))
+    children = sorted({name for r in recordings for name in r.frames.child_frame_ids or () if name})
+    if len(children) > 1:
+        raise TrainingError(f"the poses are those of {' and '.join(children)}; train on one")
     return InputDescription(
         sources=first.sources,
         types=first.types,
@@ -218,10 +241,11 @@ def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescriptio
         feature_names=first.feature_names,
         image=_image_format(first),
         frame_id=next(iter(frame_ids), ""),
+        child_frame_id=next(iter(children), ""),
         period=period,
         longest_gap=max(20 * period, float(np.quantile(gaps, 0.995))),
         far_from_origin=not (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any(),
-        frozen_after=_frozen_after(recordings),
+        frozen_after=_frozen_after(recordings, period),
     )
 
 
@@ -241,13 +265,16 @@ def _inputs_of(recording: Recording) -> str:
     return " and ".join(details.get(role, role) for role in roles)
 
 
-def _frozen_after(recordings: Sequence[Recording]) -> int | None:
-    """Return how many identical frames are too many, or None if the estimator often repeats."""
+def _frozen_after(recordings: Sequence[Recording], period: float) -> int | None:
+    """Return how many like frames are too many, or None if the estimator often repeats."""
     runs = []
     for recording in recordings:
-        values = recording.frames.leading_values
-        values = values[values[:, :3].any(1)] if "pose" in recording.types else values
-        repeated = (values[1:] == values[:-1]).all(1).tolist()
+        repeats, repeated = Repeats(period), []
+        for frame in recording.frames:
+            values = watched(frame)
+            if math.isfinite(sum(values)) and (frame.pose is None or any(frame.pose[:3])):
+                repeats.add(frame.stamp_ns, values)
+                repeated.append(bool(repeats.values))
         runs += [1 + len(list(run)) for same, run in itertools.groupby(repeated) if same]
     total = sum(len(recording.frames) for recording in recordings)
     if sum(runs) < 0.2 * total:

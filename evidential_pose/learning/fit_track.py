@@ -10,7 +10,7 @@ import torch
 from evidential_pose.arrays import Floats, Records
 from evidential_pose.geometry import poses
 from evidential_pose.learning.constant import MIN_STD, fit_constant, steady_bias
-from evidential_pose.learning.dataset import Run
+from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import AXES, Axes, Span, Tracking
 from evidential_pose.runtime.track.records import LASTING
@@ -46,15 +46,12 @@ optics favours, need the first. Any other needs the second over the number of ru
 only be fitting the offsets of a few."""
 CAMERA_LAG = 5
 """Frames over which the camera must explain the motion: enough to stand clear of its jitter."""
-MAX_FRAMES = 20_000
-"""About this many frames are tracked to set the limits."""
 logger = logging.getLogger("evidential_pose")
 
 
 def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
     """Return the track for these runs."""
-    share = min(1.0, MAX_FRAMES / sum(len(run.frames) for run in runs))
-    runs = [run.select(slice(_length(run, share))) for run in runs]
+    runs = beginnings(runs)
     follows_camera = bool(inputs.camera_type) and _camera_explains_motion(runs)
     units = _units(runs, inputs, follows_camera)
     tracking = Tracking(
@@ -82,12 +79,6 @@ def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
     axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts))
     chosen = {"anchor": anchor, "axes": axes, "forward": forward.tolist()}
     return _with(tracking, shift_limits=limits.tolist(), **chosen)
-
-
-def _length(run: Run, share: float) -> int:
-    """Return where this share of the run's frames with a truth has been seen."""
-    known = np.flatnonzero(run.known)
-    return int(known[round(share * (len(known) - 1))]) + 1
 
 
 def _with(tracking: Tracking, **changes: object) -> Tracking:

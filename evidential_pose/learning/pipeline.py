@@ -9,19 +9,13 @@ import torch
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.symmetry import SymmetryGroup
-from evidential_pose.learning.calibrate import (
-    Calibrated,
-    calibrate,
-    judged,
-    novelty_limit,
-    with_departure_limits,
-    with_jitter_limits,
-)
+from evidential_pose.learning.calibrate import Calibrated, calibrate, judged, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.dataset import Dataset
 from evidential_pose.learning.export import export_graph
+from evidential_pose.learning.fit_normal import with_normal
 from evidential_pose.learning.graph import Graph
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.seeding import seeded
@@ -66,9 +60,10 @@ def train_model(
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()
     calibration = calibrated.calibration
+    if fitted.tracking:
+        bias = np.median(terms.point - examples.places["given"], 0)
+        calibration = calibration._replace(usual_departure=bias)
     if fitted.calibrated:
-        calibration = with_departure_limits(calibration, terms, examples.places)
-        calibration = with_jitter_limits(calibration, terms, examples.places)
         calibration = calibration._replace(familiar=np.array([limit]), fallback=constant / limit)
 
     graph, symmetry = (
@@ -89,6 +84,7 @@ def train_model(
         graph_inputs=tuple(fitted.encoder.names),
         predictive=calibrated.predictive.model_copy(update={"head": head}),
         novelty_limit=limit,
+        normal=holdout.normal(constant, calibrated.predictive, bool(fitted.tracking)),
         summary=Summary(
             frames=len(examples.truth),
             recordings=dataset.names,
@@ -98,7 +94,8 @@ def train_model(
         ),
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
-    return Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
+    model = Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
+    return with_normal(model, dataset.runs).allowing_for(training.unseen())
 
 
 def _calibrated(fitted: Fitted) -> _Outcome:

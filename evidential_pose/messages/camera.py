@@ -17,8 +17,6 @@ from evidential_pose.messages.parts import Part
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.reasons import Kind, Reason
 
-MAX_WAIT_NS = round(MAX_GAP * NS_PER_SECOND)
-"""A camera pose that comes later than this could not be interpolated anyway."""
 OWN_LINK = "the camera"
 """The child frame of a source that is not on /tf. No real frame has a space in its name."""
 
@@ -38,13 +36,15 @@ class CameraJoin:
         self.buffer = TransformBuffer()
         self.waiting: deque[tuple[int, Frame]] = deque()
         """Frames with their times of arrival."""
+        self.delay = 0.0
+        """Seconds for which a slow link may hold a frame back, beyond the usual."""
 
     def ready(self, now_ns: float) -> Iterator[Frame]:
         """Yield the frames that have their camera now, or else the reason that they have none."""
         while self.waiting:
             arrival_ns, frame = self.waiting[0]
             joined = (
-                frame if frame.fault else self._joined(frame, now_ns - arrival_ns > MAX_WAIT_NS)
+                frame if frame.fault else self._joined(frame, (now_ns - arrival_ns) / NS_PER_SECOND)
             )
             if joined is None:
                 return
@@ -64,13 +64,17 @@ class CameraJoin:
             return self._pair[0], seen
         return self._pair
 
-    def _joined(self, frame: Frame, overdue: bool) -> Frame | None:
+    def _joined(self, frame: Frame, waited: float) -> Frame | None:
+        """A camera pose that comes too late to be interpolated is not waited for."""
+        overdue = waited > MAX_GAP
         buffer, pair = self.buffer, self.frames_for(frame.frame_id)
         if not pair or (steps := chain(buffer.parents, *pair)) is None:
             problem = missing_link(buffer.parents, *pair) if pair else "none has come"
         elif isinstance(pose := buffer.lookup(steps, frame.stamp_ns), Unknown):
             behind = (frame.stamp_ns - buffer.newest(steps)) / NS_PER_SECOND
-            overdue |= behind < 0  # It has passed this stamp, so waiting is of no use.
+            self.delay = buffer.delay(steps)
+            # Once it has passed this stamp, waiting is of no use.
+            overdue = behind < 0 or waited > MAX_GAP + self.delay
             problem = f"the newest is {behind:.3g} s older"
             if behind < 0:
                 problem = f"{pose.link} has a gap there, or starts later"

@@ -1,7 +1,7 @@
 """Choose the decoder for a source. One converter serves bags and the node."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,14 +9,14 @@ import numpy as np
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages import images, parts
+from evidential_pose.messages.detections import DETECTIONS, DetectionFollower
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.runtime.reasons import Kind, Reason
 
-Decoder = Callable[[Any], Part | None]
-"""Gives None for a message that does not concern its source."""
+Decoder = Callable[[Any], Sequence[Part]]
+"""Gives the parts that a message completes: on /tf there may be none, or several."""
 
-DETECTIONS = "vision_msgs/msg/Detection3DArray"
 COVARIANT = ("geometry_msgs/msg/PoseWithCovarianceStamped", "nav_msgs/msg/Odometry")
 
 
@@ -24,11 +24,10 @@ def _multi_array(message: Any) -> Part:
     return Part(None, message.data.tolist()[message.layout.data_offset :])
 
 
-DECODERS: dict[str, dict[str, Decoder]] = {
+DECODERS: dict[str, dict[str, Callable[[Any], Part]]] = {
     "pose": {
         "geometry_msgs/msg/PoseStamped": parts.pose_part,
         "geometry_msgs/msg/TransformStamped": parts.transform_part,
-        DETECTIONS: partial(parts.detection_part, ""),
         **dict.fromkeys(COVARIANT, parts.covariant_pose_part),
     },
     "image": {
@@ -53,11 +52,12 @@ def decoder_for(role: str, message_type: str, selector: str) -> Decoder | None:
     """Return a new decoder, or None if the type cannot serve this role with this selector."""
     if role in POSE_ROLES and message_type == TF_MESSAGE:
         return TransformFollower(selector)
-    if not selector:
-        return DECODERS[role].get(message_type)
-    if role == "features":
-        return partial(_fields, [re.findall(r"\w+", path) for path in selector.split(",")])
-    return partial(parts.detection_part, selector) if message_type == DETECTIONS else None
+    if role in POSE_ROLES and message_type == DETECTIONS:
+        return DetectionFollower(selector)
+    decode = None if selector else DECODERS[role].get(message_type)
+    if selector and role == "features":
+        decode = partial(_fields, [re.findall(r"\w+", path) for path in selector.split(",")])
+    return None if decode is None else lambda message: [decode(message)]
 
 
 def _fields(paths: list[list[str]], message: Any) -> Part:

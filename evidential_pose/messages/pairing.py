@@ -19,6 +19,8 @@ class Arrival(NamedTuple):
 
     time_ns: int
     part: Part
+    sent_ns: int = 0
+    """Live, on the monotonic clock."""
 
 
 def skew_for(period: float) -> int:

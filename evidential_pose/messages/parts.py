@@ -1,6 +1,5 @@
 """Numbers from pose messages. Messages from rclpy and from rosbags have the same fields."""
 
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
@@ -17,6 +16,7 @@ class Part(NamedTuple):
     values: Any
     frame_id: str = ""
     fault: Reason = NO_REASON
+    child_frame_id: str = ""
 
 
 def stamp_of(header: Any) -> int:
@@ -24,11 +24,13 @@ def stamp_of(header: Any) -> int:
     return int(header.stamp.sec * NS_PER_SECOND + header.stamp.nanosec)
 
 
-def _pose(header: Any, p: Any, q: Any, fault: Reason = NO_REASON) -> Part:
-    return Part(stamp_of(header), (p.x, p.y, p.z, q.x, q.y, q.z, q.w), header.frame_id, fault)
+def _pose(header: Any, p: Any, q: Any, fault: Reason = NO_REASON, child: str = "") -> Part:
+    values = p.x, p.y, p.z, q.x, q.y, q.z, q.w
+    return Part(stamp_of(header), values, header.frame_id, fault, child.lstrip("/"))
 
 
-def _covariant_pose(header: Any, pose: Any) -> Part:
+def covariant_part(header: Any, pose: Any, child: str = "") -> Part:
+    """Decode a PoseWithCovariance."""
     # Planar odometry marks z, roll and pitch with huge variances, so only x and y tell.
     variance = min(pose.covariance[0], pose.covariance[7])
     fault = (
@@ -36,7 +38,7 @@ def _covariant_pose(header: Any, pose: Any) -> Part:
         if variance < LOST_VARIANCE
         else Reason(Kind.LOST, f"the input's variance is {variance:g}")
     )
-    return _pose(header, pose.pose.position, pose.pose.orientation, fault)
+    return _pose(header, pose.pose.position, pose.pose.orientation, fault, child)
 
 
 def pose_part(message: Any) -> Part:
@@ -46,7 +48,7 @@ def pose_part(message: Any) -> Part:
 
 def covariant_pose_part(message: Any) -> Part:
     """Decode the pose of a PoseWithCovarianceStamped or an Odometry."""
-    return _covariant_pose(message.header, message.pose)
+    return covariant_part(message.header, message.pose, getattr(message, "child_frame_id", ""))
 
 
 def pose_and_covariance_part(message: Any) -> Part:
@@ -57,25 +59,5 @@ def pose_and_covariance_part(message: Any) -> Part:
 
 def transform_part(message: Any) -> Part:
     """Decode a TransformStamped."""
-    return _pose(message.header, message.transform.translation, message.transform.rotation)
-
-
-def detection_part(target: str, message: Any) -> Part:
-    """Decode the best detection with this class or id; with no target there must be one class."""
-    found, classes = [], set()
-    for detection in message.detections:
-        for result in detection.results:
-            hypothesis = getattr(result, "hypothesis", result)  # Before Galactic it was flat.
-            name = str(hypothesis.class_id if hypothesis is not result else result.id)
-            if target in ("", name, getattr(detection, "id", "")):
-                found.append((hypothesis.score, result.pose))
-                classes.add(name)
-    header = message.header
-    if not header.frame_id and message.detections:
-        header = SimpleNamespace(stamp=header.stamp, frame_id=message.detections[0].header.frame_id)
-    if found and (target or len(classes) == 1):
-        return _covariant_pose(header, max(found, key=lambda pair: pair[0])[1])
-    fault = Reason(Kind.LOST, f"no detection of {target or 'anything'}")
-    if found:
-        fault = Reason(Kind.INVALID, f"choose a target among {', '.join(sorted(classes))}")
-    return Part(stamp_of(header), (0.0,) * 7, header.frame_id, fault)
+    link = message.transform
+    return _pose(message.header, link.translation, link.rotation, child=message.child_frame_id)

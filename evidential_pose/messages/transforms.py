@@ -1,7 +1,7 @@
 """Follow a pair of frames through /tf, causally, as the messages come."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from evidential_pose.geometry.tf import (
@@ -13,6 +13,7 @@ from evidential_pose.geometry.tf import (
     frame_pair,
     missing_link,
 )
+from evidential_pose.limits import LOOP_NS
 from evidential_pose.messages.parts import Part, transform_part
 from evidential_pose.runtime.reasons import Kind, Reason
 
@@ -24,7 +25,7 @@ def transforms_of(message: Any, *, static: bool) -> Iterator[Transform]:
     """Decode a TFMessage."""
     for link in message.transforms:
         part = transform_part(link)
-        frames = part.frame_id.lstrip("/"), link.child_frame_id.lstrip("/")
+        frames = part.frame_id.lstrip("/"), part.child_frame_id
         yield Transform(*frames, part.stamp_ns or 0, part.values, static)
 
 
@@ -36,6 +37,10 @@ class TransformFollower:
         self._buffer = TransformBuffer()
         self._given_ns: int | None = None
 
+    def delay(self) -> float:
+        """Return the seconds for which a slow link may hold a pose back."""
+        return self._buffer.delay(chain(self._buffer.parents, self._parent, self._child) or [])
+
     def problem(self) -> str:
         """Say why there is no pose, if the chain is at fault."""
         way = self._buffer.parents, self._parent, self._child
@@ -46,23 +51,27 @@ class TransformFollower:
         for transform in transforms_of(message, static=True):
             self._buffer.add(transform)
 
-    def __call__(self, message: Any) -> Part | None:
-        buffer, updated = self._buffer, {t.child: t for t in transforms_of(message, static=False)}
-        for transform in updated.values():
+    def __call__(self, message: Any) -> Sequence[Part]:
+        buffer, updated = self._buffer, list(transforms_of(message, static=False))
+        for transform in updated:
             buffer.add(transform)
         steps = chain(buffer.parents, self._parent, self._child) or []
         if not (moving := buffer.moving(steps)):
-            return None
+            return []
         if steps == [Step(moving[-1], inverted=False)]:  # The screen judges it as it came.
-            own = updated.get(moving[-1])
-            return own and Part(own.stamp_ns, own.values, self._parent)
-        stamps = buffer.stamps(moving[-1])
-        index = bisect_right(stamps, buffer.newest(steps))
-        if not index or stamps[index - 1] == self._given_ns:
-            return None
-        self._given_ns = stamps[index - 1]
-        pose = buffer.lookup(steps, self._given_ns)
+            own = (transform for transform in updated if transform.child == moving[-1])
+            return [Part(link.stamp_ns, link.values, self._parent) for link in own]
+        stamps, given = buffer.stamps(moving[-1]), self._given_ns
+        if not (end := bisect_right(stamps, buffer.newest(steps))):
+            return []
+        is_new_run = given is None or given - stamps[end - 1] > LOOP_NS
+        ready = stamps[end - 1 if is_new_run else bisect_right(stamps, given or 0) : end]
+        self._given_ns = ready[-1] if ready else given
+        return [self._part(steps, stamp_ns) for stamp_ns in ready]
+
+    def _part(self, steps: Sequence[Step], stamp_ns: int) -> Part:
+        pose = self._buffer.lookup(steps, stamp_ns)
         if isinstance(pose, Unknown):
             fault = Reason(Kind.LOST, f"the link to {pose.link} has no pose for this time")
-            return Part(self._given_ns, (0.0,) * 7, self._parent, fault)
-        return Part(self._given_ns, pose, self._parent)
+            return Part(stamp_ns, (0.0,) * 7, self._parent, fault)
+        return Part(stamp_ns, pose, self._parent)

@@ -1,7 +1,7 @@
 """The model file: a NumPy archive that holds no pickle. docs/model-format.md describes it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +10,18 @@ import numpy as np
 from evidential_pose.arrays import Arrays, Floats, Ints
 from evidential_pose.errors import ModelError
 from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.geometry.poses import (
+    axes,
+    covariance_in_body,
+    error,
+    in_body,
+    is_seen_by_camera,
+    moved,
+)
 from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model import format1
-from evidential_pose.model.manifest import FORMAT_VERSION, Manifest
+from evidential_pose.model.manifest import FORMAT_VERSION, Caveat, Manifest, Predictive
+from evidential_pose.model.normal import Normal, unseen_bias
 from evidential_pose.runtime.calibration import Calibration
 
 
@@ -26,6 +35,29 @@ class Holdout(NamedTuple):
     stride: float = 1.0
     """Training frames for each row."""
 
+    @property
+    def parent_errors(self) -> Floats:
+        """The errors along the parent's axes."""
+        return np.asarray((axes(self.poses) @ self.errors[..., None])[..., 0])
+
+    def normal(self, constant: Floats, predictive: Predictive, takes_pose: bool) -> Normal:
+        """Return what may be assumed of the estimator, given its errors' 6x6 second moment."""
+        turns = axes(self.poses)
+        variances = (turns @ self.covariances @ turns.swapaxes(1, 2)).diagonal(0, 1, 2)
+        truth, joined = moved(self.poses, self.parent_errors), np.diff(self.groups) == 0
+        # A model that takes no pose is often trained on unrelated views, which show no motion.
+        steps = error(truth[1:], truth[:-1]) / self.stride * takes_pose
+        return Normal.assumed(
+            calm=predictive.scale * np.median(variances, 0),
+            errors=constant.diagonal(),
+            left=(self.parent_errors**2).mean(0),
+            steps=steps[joined],
+            swerves=np.diff(steps, axis=0)[joined[1:] & joined[:-1]] / self.stride,
+            dof=predictive.dof,
+            takes_pose=takes_pose,
+            is_seen=is_seen_by_camera(self.poses),
+        )
+
 
 @dataclass(frozen=True)
 class Model:
@@ -36,6 +68,19 @@ class Model:
     calibration: Calibration
     """Format 1 has its own inside the graph, and a neutral one here."""
     holdout: Holdout
+
+    def allowing_for(self, unseen: Floats) -> "Model":
+        """Return the model with a bias of these variances in its covariances and its holdout."""
+        held = self.holdout
+        draws = np.random.default_rng(0).normal(0, np.sqrt(unseen), held.errors.shape)
+        held = held._replace(
+            errors=held.errors + in_body(draws, held.poses),
+            covariances=held.covariances + covariance_in_body(np.diag(unseen), held.poses),
+        )
+        normal = self.manifest.normal.model_copy(update={"unseen": tuple(unseen.tolist())})
+        return replace(
+            self, manifest=self.manifest.model_copy(update={"normal": normal}), holdout=held
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the model; an existing file is replaced only by a complete one."""
@@ -81,12 +126,6 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
             f"{path} has the newer model format {manifest['format_version']}, and this release "
             f"reads up to {FORMAT_VERSION}; upgrade evidential_pose"
         )
-    calibration = Calibration.neutral(6)
-    if manifest["format_version"] == 1:
-        manifest = format1.migrated(manifest)
-    else:
-        shapes = {name: values.shape for name, values in calibration._asdict().items()}
-        calibration = Calibration(**_arrays(archive, "calibration", shapes))
     count = len(archive["holdout/groups"])
     shapes = {"poses": (count, 7), "errors": (count, 6), "covariances": (count, 6, 6)}
     found = _arrays(archive, "holdout", shapes | {"groups": (count,), "stride": ()})
@@ -100,9 +139,25 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
     np.linalg.cholesky(holdout.covariances)
     if not count or holdout.stride < 1:
         raise ValueError("the holdout has no rows, or more than there were frames")
-    return Model(
-        Manifest.model_validate(manifest), archive["graph"].tobytes(), calibration, holdout
-    )
+    calibration, graph = Calibration.neutral(6), archive["graph"].tobytes()
+    if manifest["format_version"] > 1:
+        shapes = {name: values.shape for name, values in calibration._asdict().items()}
+        calibration = Calibration(**_arrays(archive, "calibration", shapes))
+    elif "architecture" in manifest:
+        return _from_format_1(format1.migrated(manifest), graph, holdout)
+    return Model(Manifest.model_validate(manifest), graph, calibration, holdout)
+
+
+def _from_format_1(manifest: dict[str, Any], graph: bytes, holdout: Holdout) -> Model:
+    """Work out what the file does not hold."""
+    constant = np.reshape(manifest["summary"]["constant_covariance"], (6, 6))
+    predictive, roles = Predictive(**manifest["predictive"]), manifest["inputs"]["types"]
+    manifest |= {"normal": holdout.normal(constant, predictive, "pose" in roles)}
+    model = Model(Manifest.model_validate(manifest), graph, Calibration.neutral(6), holdout)
+    if Caveat.STILL not in model.manifest.summary.caveats:
+        return model
+    # These errors are what the model's correction left of the slow ones, so they count in full.
+    return model.allowing_for(unseen_bias(holdout.parent_errors, share=1.0))
 
 
 def _arrays(archive: Any, group: str, shapes: dict[str, tuple[int, ...]]) -> Arrays:

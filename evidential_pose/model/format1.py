@@ -76,5 +76,4 @@ class Format1(Task):
         prediction = np.zeros(len(results), PREDICTION)
         for name in RESULT.names or ():
             prediction[name] = results[name]
-        prediction["surprise"] = 1  # The file does not say which departures were usual.
         return prediction

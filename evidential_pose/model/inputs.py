@@ -36,6 +36,7 @@ class InputDescription(BaseModel):
     """Empty strings where the features had no names."""
     image: ImageFormat | None = None
     frame_id: str = ""
+    child_frame_id: str = ""
     period: float = Field(gt=0)
     """Median seconds between frames."""
     longest_gap: float = Field(gt=0)
@@ -43,7 +44,7 @@ class InputDescription(BaseModel):
     far_from_origin: bool = False
     """The truth was never near the origin."""
     frozen_after: int | None = None
-    """Identical frames in a row that mean a stuck estimator; None where repeats were normal."""
+    """Like frames in a row that mean a stuck estimator; None where repeats were normal."""
     symmetries: tuple[Symmetry, ...] = ()
 
     def symmetry(self) -> SymmetryGroup:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.normal import Normal
 from evidential_pose.model.tracking import Declared, Positive, Tracking
 from evidential_pose.settings import LineupSettings
 
@@ -43,6 +44,7 @@ class Caveat(Enum):
     """What a reference could not show, and a model therefore does not know."""
 
     STILL = "still"
+    FITTED = "fitted"
     DRIFT = "drift"
 
 
@@ -51,6 +53,7 @@ DRIFT_MEMORY = 5.0
 CAVEATS = {
     Caveat.STILL: "the reference is the still object's own mean pose, so a constant bias cannot "
     "be seen this way",
+    Caveat.FITTED: "an offset was fitted to each recording, which also hides the estimator's bias",
     Caveat.DRIFT: f"the covariance covers only errors faster than {DRIFT_MEMORY:g} s, not drift",
 }
 
@@ -78,6 +81,7 @@ class Manifest(Declared):
     graph_inputs: tuple[str, ...]
     predictive: Predictive
     novelty_limit: float = Field(gt=0)
+    normal: Normal
     summary: Summary
 
     @model_validator(mode="after")

@@ -14,6 +14,7 @@ from evidential_pose.messages.decoders import (
     decoder_for,
     split_source,
 )
+from evidential_pose.messages.detections import DETECTIONS
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
 from evidential_pose.recordings.definitions import deserialiser, types_of
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
@@ -42,7 +43,8 @@ class Bag:
 
     def candidates(self, role: str) -> list[str]:
         """Return the topics whose type can serve a role."""
-        return sorted(topic for topic, kind in self.types.items() if kind in DECODERS[role])
+        kinds = {*DECODERS[role], *[DETECTIONS] * (role in POSE_ROLES)}
+        return sorted(topic for topic, kind in self.types.items() if kind in kinds)
 
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
         """Return the one topic that can serve a role; several are an error."""
@@ -142,7 +144,7 @@ class Bag:
 
 
 def _collect(decoder: Decoder, builder: SeriesBuilder, arrival_ns: int, message: Any) -> None:
-    if (part := decoder(message)) is not None:
+    for part in decoder(message):
         builder.add(arrival_ns, part)
 
 

@@ -16,6 +16,7 @@ from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.model.inputs import InputDescription, Sources
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.cameras import with_cameras
+from evidential_pose.recordings.lineup.faults import stamp_faults
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
@@ -68,7 +69,7 @@ def read_recording(
     values = {role: series.values for role, series in inputs.items()}
     if "features" in inputs:
         feature_names, values["features"] = _features(container.path, inputs["features"], like)
-    frames, camera_type = _join(inputs, values), ""
+    frames, camera_type, lead = _join(inputs, values), "", next(iter(inputs.values()))
     if camera:
         selector = split_source(names["camera"])[1]
         frames = with_cameras(frames, inputs["pose"].arrivals_ns, camera, selector)
@@ -80,7 +81,7 @@ def read_recording(
         {role: series.message_type for role, series in inputs.items()},
         feature_names,
         streams.get("reference"),
-        tuple(container.notes),
+        (*container.notes, *stamp_faults(lead.times_ns, lead.arrivals_ns)),
         camera_type,
     )
 
@@ -177,6 +178,7 @@ def _join(streams: Mapping[str, Series], values: Mapping[str, Floats]) -> Frames
         frame_ids,
         faults,
         images=values.get("image"),
+        child_frame_ids=lead.child_frame_ids,
     )
 
 

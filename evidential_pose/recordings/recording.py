@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +19,10 @@ STILL = "still:"
 def feature_keys(names: tuple[str, ...]) -> list[str]:
     """Return the names as they are compared: case, spaces and underscores do not count."""
     return [name.casefold().replace(" ", "").replace("_", "") for name in names]
+
+
+def _usual(names: Sequence[str] | None) -> str:
+    return next((name for name, _ in Counter(names or ()).most_common() if name), "")
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,12 @@ class Recording:
     @property
     def frame_id(self) -> str:
         """The usual parent frame of the poses, or else of the reference; empty for text files."""
-        names = (
-            self.frames.frame_ids
-            if "pose" in self.types
-            else self.reference and self.reference.frame_ids
-        )
-        return next((name for name, _ in Counter(names or ()).most_common() if name), "")
+        return _usual(self.frames.frame_ids) if "pose" in self.types else self.reference_frame_id
+
+    @property
+    def reference_frame_id(self) -> str:
+        """The usual parent frame of the reference; empty for text files."""
+        return _usual(self.reference.frame_ids) if self.reference else ""
 
     def fingerprint(self) -> str:
         """Identify the recording by its content, whatever its name or container."""

@@ -1,5 +1,6 @@
 """One topic or one text file, in columns."""
 
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Series:
     faults: dict[int, Reason] = field(default_factory=dict)
     is_constant: bool = False
     """Whether its one row holds at all times."""
+    child_frame_ids: list[str] | None = None
 
     @property
     def times_ns(self) -> Ints:
@@ -56,6 +58,7 @@ class SeriesBuilder:
         self._arrivals, self._stamps, self._lengths = array("q"), array("q"), array("q")
         self._values = array("d")
         self._frame_ids: list[str] = []
+        self._children: list[str] = []
         self._faults: dict[int, Reason] = {}
 
     def __len__(self) -> int:
@@ -74,8 +77,8 @@ class SeriesBuilder:
         self._arrivals.append(arrival_ns)
         self._lengths.append(len(part.values))
         self._values.extend(part.values)
-        same = self._frame_ids and self._frame_ids[-1] == part.frame_id
-        self._frame_ids.append(self._frame_ids[-1] if same else part.frame_id)
+        self._frame_ids.append(sys.intern(part.frame_id))
+        self._children.append(sys.intern(part.child_frame_id))
 
     def build(self) -> Series:
         """Return the series. A message with an unusual count of numbers becomes a fault."""
@@ -100,6 +103,7 @@ class SeriesBuilder:
             values,
             frame_ids=self._frame_ids,
             faults=odd | self._faults,
+            child_frame_ids=self._children,
         )
 
 

@@ -3,7 +3,7 @@
 import re
 
 from evidential_pose.geometry.tf import ancestors
-from evidential_pose.messages.decoders import DETECTIONS
+from evidential_pose.messages.detections import DETECTIONS
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
 from evidential_pose.recordings.definitions import deserialiser
 from evidential_pose.recordings.tf_log import TfLog
@@ -33,6 +33,14 @@ def suggested_options(bag: Bag, tf: TfLog) -> list[str] | None:
         elsewhere = (name for name in cameras if parents[name] != parents[pose])
         options["--camera"] = _on_tf(tf, parents[pose]) or next(elsewhere, None)
         references.sort(key=lambda name: parents[name] != parents[pose])
+        # A reference in another frame is of use only through the camera's pose in that frame.
+        ours, theirs = parents[pose], parents[references[0]] if references else ""
+        if ours != theirs and theirs in ancestors(tf.parents, ours) and options["--camera"]:
+            options["--camera"] = f"/tf:{theirs}:{ours}"
+        elif (
+            ours and theirs and ours != theirs and parents.get(options["--camera"] or "") != theirs
+        ):
+            bag.notes.append(f"{pose} is in {ours!r}, but {references[0]} is in {theirs!r}")
     options["--reference"] = next(iter(references), "TRUE_POSE")
     return [word for option, name in options.items() if name for word in (option, name)]
 

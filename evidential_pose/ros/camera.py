@@ -10,7 +10,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from evidential_pose.errors import RosError, SettingsError
 from evidential_pose.messages.camera import CameraJoin, own_transform
-from evidential_pose.messages.decoders import DECODERS, DETECTIONS, split_source
+from evidential_pose.messages.decoders import DECODERS, split_source
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, transforms_of
 from evidential_pose.model.inputs import POSE_STAMPED, InputDescription
 from evidential_pose.ros.parameters import declare_fixed
@@ -18,7 +18,7 @@ from evidential_pose.ros.runtime import STATIC, message_class, take
 from evidential_pose.runtime.frames import Frame
 
 TOPIC = "input/camera"
-PLAIN_TYPES = set(DECODERS["camera"]) - {DETECTIONS}
+PLAIN_TYPES = set(DECODERS["camera"])
 QOS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
 """A second of a fast arm's poses, so that none is lost while the node is busy."""
 
@@ -57,9 +57,9 @@ class CameraInput:
         self._join.waiting.append((arrival_ns, frame))
         self._release(arrival_ns)
 
-    def discard_waiting(self) -> None:
-        """Drop the frames that are held back."""
-        self._join.waiting.clear()
+    def delay(self) -> float:
+        """Return the seconds for which a slow link may hold a frame back."""
+        return self._join.delay
 
     def tick(self) -> None:
         """Give up on overdue frames, and switch to another usable type if only that is offered."""
@@ -76,8 +76,7 @@ class CameraInput:
         decode, buffer = DECODERS["camera"][kind], self._join.buffer
 
         def feed(message: Any) -> None:
-            if part := decode(message):
-                buffer.add(own_transform(part))
+            buffer.add(own_transform(decode(message)))
 
         self._kind, self._plain = kind, self._subscribe(kind, TOPIC, QOS, feed)
 

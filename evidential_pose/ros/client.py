@@ -4,7 +4,8 @@ import json
 import threading
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 from geometry_msgs.msg import PoseWithCovarianceStamped
@@ -13,22 +14,14 @@ from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from std_msgs.msg import Bool
-from std_srvs.srv import Trigger
 
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages.parts import pose_and_covariance_part
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED
-from evidential_pose.runtime.reasons import Action, Kind, Reason, action_for
+from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.settings import Tolerance
-
-
-class Answer(NamedTuple):
-    """The node's word on the latest estimate, under the tolerance that was asked about."""
-
-    action: Action
-    risk: float
-    reason: Reason
+from evidential_pose.takeover.judge import Answer
 
 
 def _call(client: Any, request: Any, deadline: float) -> Any:
@@ -56,16 +49,16 @@ class PlannerClient:
             use_global_arguments=False,
             start_parameter_services=False,
         )
-        self._flag = (True, 0.0)
+        self._flag, self._lock = (True, 0.0), threading.Lock()
+        self._request: Any = None
+        self._pending: Any = None
+        self._asked_at, self._is_behind = 0.0, False
         self._latest: Any = None
         self._node.create_subscription(Bool, f"{self._target}/takeover", self._on_flag, LATCHED)
         self._node.create_subscription(
             PoseWithCovarianceStamped, f"{self._target}/pose", self._on_pose, 1
         )
-        self._setter = self._node.create_client(
-            SetParametersAtomically, f"{self._target}/set_parameters_atomically"
-        )
-        self._verdict = self._node.create_client(Trigger, f"{self._target}/verdict")
+        self._asking = self._node.create_client(SetParametersAtomically, f"{self._target}/ask")
         self._closed = False
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
@@ -78,7 +71,7 @@ class PlannerClient:
 
     @property
     def takeover(self) -> bool:
-        """Whether to stop. Silence counts as takeover."""
+        """Whether to stop, under the tolerance last asked about. Silence counts as takeover."""
         up, heard = self._flag
         return up or time.monotonic() - heard > self._silence
 
@@ -90,9 +83,9 @@ class PlannerClient:
         return values[:7], values[7:].reshape(6, 6)
 
     def ask(self, tolerance: Tolerance, timeout: float = 2.0) -> Answer:
-        """Put a tolerance in force and return the verdict. No reply means call a person.
+        """Return the verdict under a tolerance, and follow it. No reply means call a person.
 
-        Settings that the tolerance leaves at their default, unstated, stay as the node has them.
+        Nothing in the node changes. Settings that the tolerance leaves unstated are the node's.
         """
         stated = tolerance.model_dump(
             include={*tolerance.model_fields_set, "half_widths", "grasp_pose"}
@@ -103,21 +96,43 @@ class PlannerClient:
             ).to_parameter_msg()
             for name, value in stated.items()
         ]
-        deadline = time.monotonic() + timeout
-        reply = _call(
-            self._setter, SetParametersAtomically.Request(parameters=parameters), deadline
-        )
-        if reply and not reply.result.successful:
-            raise SettingsError(reply.result.reason)
-        if not (reply := reply and _call(self._verdict, Trigger.Request(), deadline)):
-            return Answer("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
-        verdict = json.loads(reply.message)
-        self._flag = (not reply.success, time.monotonic())
-        reason = Reason.of(verdict["reason"])
-        return Answer(action_for(reason), verdict["risk"], reason)
+        request = SetParametersAtomically.Request(parameters=parameters)
+        reply = _call(self._asking, request, time.monotonic() + timeout)
+        answer = Answer("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
+        if reply:
+            found = json.loads(reply.result.reason)
+            if "error" in found:
+                raise SettingsError(found["error"])
+            answer = Answer(found["action"], found["risk"], Reason.of(found["reason"]))
+        with self._lock:
+            self._request, self._flag = request, (bool(answer.reason), time.monotonic())
+        return answer
 
     def _on_flag(self, message: Any) -> None:
-        self._flag = (message.data, time.monotonic())
+        """The node sends its flag on every frame and heartbeat, so that is when to ask again."""
+        with self._lock:
+            if self._request is None:
+                self._flag = (message.data, time.monotonic())
+                return
+        self._is_behind = True
+        if self._pending and time.monotonic() - self._asked_at > self._silence:
+            self._asking.remove_pending_request(self._pending)
+            self._pending = None
+        self._ask_again()
+
+    def _ask_again(self) -> None:
+        if self._is_behind and not self._pending:
+            request, self._asked_at, self._is_behind = self._request, time.monotonic(), False
+            self._pending = self._asking.call_async(request)
+            self._pending.add_done_callback(partial(self._on_answer, request))
+
+    def _on_answer(self, request: Any, future: Any) -> None:
+        if future is self._pending:
+            self._pending = None
+        with self._lock:
+            if request is self._request:
+                self._flag = (not future.result().result.successful, time.monotonic())
+        self._ask_again()
 
     def _on_pose(self, message: Any) -> None:
         self._latest = message

@@ -10,11 +10,13 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 
 from evidential_pose.errors import EvidentialPoseError, SettingsError
-from evidential_pose.messages.decoders import DETECTIONS, Decoder, decoder_for, split_source
+from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
+from evidential_pose.messages.detections import DETECTIONS, DetectionFollower
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
 from evidential_pose.model.inputs import InputDescription
+from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import CameraInput
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import STATIC, message_class, take
@@ -61,6 +63,7 @@ class Inputs:
         self._pairing = Pairing(list(self._types), skew_for(trained.period))
         self._follower: TransformFollower | None = None
         self._heard_ns = dict.fromkeys(self._types, 0)
+        self._backlogs = {role: Backlog() for role in self._types}
         self.camera = CameraInput(node, trained, deliver) if trained.camera_type else None
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
 
@@ -69,6 +72,19 @@ class Inputs:
         role = min(self._heard_ns, key=self._heard_ns.__getitem__)
         problem = self._follower.problem() if self._follower and role == "pose" else ""
         return f"no input on {self._subscriptions[role].topic_name}" + (problem and f" ({problem})")
+
+    def have_publishers(self) -> bool:
+        """Say whether every topic still has one."""
+        return all(s.get_publisher_count() for s in self._subscriptions.values())
+
+    def delay(self) -> float:
+        """Return the seconds for which slow links on /tf may hold a frame back."""
+        return sum(source.delay() for source in (self._follower, self.camera) if source)
+
+    def reset(self) -> None:
+        """Forget which detection was followed."""
+        if isinstance(decoder := self._decoders.get("pose"), DetectionFollower):
+            decoder.reset()
 
     def follow_publishers(self) -> None:
         """Switch a subscription to another usable type, if only that is being published."""
@@ -137,14 +153,15 @@ class Inputs:
                 self._missed(skipped)
             self._numbers[role] = number
         try:
-            part = decoder(message)
+            parts = decoder(message)
         except SettingsError as error:
-            part = Part(None, (), fault=Reason(Kind.INVALID, str(error)))
-        if part is None:
-            return
-        self._heard_ns[role] = time.monotonic_ns()
-        # The time of reception still pairs messages that waited in a queue.
-        arrival = Arrival(info["received_timestamp"] or time.time_ns(), part)
+            parts = [Part(None, (), fault=Reason(Kind.INVALID, str(error)))]
+        for part in parts:
+            self._heard_ns[role] = sent_ns = self._backlogs[role].sent_ns(info)
+            # The time of reception still pairs messages that waited in a queue.
+            self._pair(role, Arrival(info["received_timestamp"] or time.time_ns(), part, sent_ns))
+
+    def _pair(self, role: str, arrival: Arrival) -> None:
         for group in self._pairing.add(role, arrival):
             lead = next(iter(group.values()))
             values = {name: member.part.values for name, member in group.items()}
@@ -156,6 +173,8 @@ class Inputs:
                 frame_id=lead.part.frame_id,
                 fault=self._pairing.fault(group),
                 image=values.get("image"),
+                child_frame_id=lead.part.child_frame_id,
+                sent_ns=lead.sent_ns,
             )
             if self.camera:
                 self.camera.add(lead.time_ns, frame)

@@ -36,7 +36,7 @@ def _serve(signals: list[int]) -> None:
             while not signals:  # The heartbeat wakes this loop.
                 executor.spin_once()
         finally:
-            node.hand_over(Reason(Kind.SHUTDOWN, "the node has stopped"))
+            node.hand_over(Reason(Kind.SHUTDOWN, "the node has stopped"), bool(signals))
             node.destroy_node()
 
 

@@ -7,7 +7,7 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
-from evidential_pose.settings import TakeoverSettings
+from evidential_pose.settings import TakeoverSettings, Tolerance
 
 ValueT = TypeVar("ValueT", str, bool)
 
@@ -38,6 +38,14 @@ def with_parameters(
     """Return the settings as changed by those parameters that belong to them."""
     names = {name for name, _, _ in settings.flatten()}
     return settings.updated({p.name: _plain(p.value) for p in parameters if p.name in names})
+
+
+def asked_tolerance(settings: TakeoverSettings, messages: Iterable[Any]) -> Tolerance:
+    """Return the tolerance in force, as changed by Parameter messages named `tolerance.NAME`."""
+    parameters = map(Parameter.from_parameter_msg, messages)
+    return settings.tolerance.updated(
+        {p.name.removeprefix("tolerance."): _plain(p.value) for p in parameters}
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -18,15 +18,12 @@ from evidential_pose.geometry.rotations import (
     rotate,
     store,
     vector_at,
-    write_matrix,
 )
-from evidential_pose.geometry.symmetry import FREE_VARIANCE
 from evidential_pose.kernels import kernel
-from evidential_pose.runtime.prediction import PREDICTION
+from evidential_pose.model.normal import NEVER
+from evidential_pose.runtime.prediction import PREDICTION, finish
 
 ArrayT = TypeVar("ArrayT")
-NEVER = 1e30
-"""A limit that is not in force. A model file holds finite numbers only."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +57,12 @@ class Calibration(NamedTuple):
     """The size is held within this."""
     floor: Floats
     """Variances of the offset that stays for a whole run, which no track shows."""
-    jitter_ratio: Floats
-    jitter_limit: Floats
-    """Jitter is added beyond either: as a multiple of the variance, or in itself."""
     familiar: Floats
     """(1,): the novelty beyond which `fallback` is added, once for each further unit."""
     fallback: Floats
     """Along the parent's axes. The noise is robust, so it describes only the good frames."""
     usual_departure: Floats
     """The median step from the input to the pose: the bias that is corrected."""
-    departure_limits: Floats
-    """The largest ordinary one besides, in steps of the present noise. Any more is added too."""
 
     @classmethod
     def neutral(cls, dim: int) -> "Calibration":
@@ -80,12 +72,9 @@ class Calibration(NamedTuple):
             coefficients=np.zeros(3),
             size_range=np.zeros(2),
             floor=np.zeros(dim),
-            jitter_ratio=np.full(dim, NEVER),
-            jitter_limit=np.full(dim, NEVER),
             familiar=np.full(1, NEVER),
             fallback=np.zeros((dim, dim)),
             usual_departure=np.zeros(dim),
-            departure_limits=np.full(dim, NEVER),
         )
 
     def scaled(self, terms: Terms[Floats]) -> tuple[Floats, Floats]:
@@ -98,9 +87,7 @@ class Calibration(NamedTuple):
         """Return predictions, for records with the track's fields from `anchor` on."""
         predictions = np.zeros(len(places), PREDICTION)
         aleatoric, epistemic = self.scaled(terms)
-        _add_jitter(self.jitter_ratio, self.jitter_limit, places, aleatoric, epistemic)
-        departures = self.usual_departure, self.departure_limits
-        _locate(*departures, places, terms.point, aleatoric, predictions)
+        _locate(self.usual_departure, places, terms.point, predictions)
         strangeness = self.familiar, self.fallback, terms.novelty
         _spread(*strangeness, free_axis, places, aleatoric, epistemic, predictions)
         return predictions
@@ -152,26 +139,8 @@ def _in_body(place: Record, pose: Pose, step: Floats) -> tuple[Vector, Vector]:
 
 
 @kernel
-def _add_jitter(
-    ratios: Floats, limits: Floats, places: Records, aleatoric: Floats, epistemic: Floats
-) -> None:
-    """Widen where the input is plainly rougher than training's, or than the network says.
-
-    A network that only ever saw translation and rotation grow noisy together may read both from
-    one of them, and stay confident while a tag's tilt flips from frame to frame.
-    """
-    for n in range(len(places)):
-        for i in range(6):
-            jitter, variance = places[n].jitter[i], aleatoric[n, i, i] + epistemic[n, i, i]
-            excess = max(jitter / variance / ratios[i], jitter / limits[i])
-            aleatoric[n, i, i] += jitter * min(max(excess - 1, 0.0), 1.0)
-
-
-@kernel
-def _locate(
-    usual: Floats, limits: Floats, places: Records, steps: Floats, aleatoric: Floats, out: Records
-) -> None:
-    """Fill in each pose and how it stands to the input, and widen where either may be right."""
+def _locate(usual: Floats, places: Records, steps: Floats, out: Records) -> None:
+    """Fill in each pose, and how it stands to the input."""
     departure = np.empty(6)
     for n in range(len(out)):
         place, one = places[n], out[n]
@@ -182,9 +151,6 @@ def _locate(
             continue
         for i in range(6):
             departure[i] = steps[n, i] - usual[i] - place.given[i]
-            surprise = abs(departure[i]) / (limits[i] * place.noise[i // 3])
-            aleatoric[n, i, i] += departure[i] ** 2 * min(max(surprise - 1, 0.0), 1.0)
-            one.surprise = max(one.surprise, surprise)
         store(one.departure, _in_body(place, pose, departure))
         store(one.moved, _in_body(place, pose, place.moved))
         if place.slipped:
@@ -203,32 +169,14 @@ def _spread(
     out: Records,
 ) -> None:
     """Fill in the covariances, widened where the input is stranger than training's."""
-    into_body = np.zeros((6, 6))
+    scratch = np.empty((6, 6))
     for n in range(len(out)):
         place, one = places[n], out[n]
         congruent(place.axes, aleatoric[n], one.aleatoric)
         congruent(place.axes, epistemic[n], one.epistemic)
         one.novelty = novelty[n, 0]
-        turn, beyond = pose_in(one.pose)[1], max(one.novelty - familiar[0], 0.0)
+        beyond = max(one.novelty - familiar[0], 0.0)
         for i in range(6):
             for j in range(6):
                 one.epistemic[i, j] += beyond * fallback[i, j]
-                one.covariance[i, j] = one.aleatoric[i, j] + one.epistemic[i, j]
-        write_matrix(conjugate(turn), into_body[:3, :3])
-        write_matrix(conjugate(turn), into_body[3:, 3:])
-        congruent(into_body, one.covariance, one.in_body)
-        free = rotate(turn, vector_at(free_axis, 0))
-        for i in range(3):
-            for j in range(i + 1):
-                value = one.aleatoric[3 + i, 3 + j] + FREE_VARIANCE * free[i] * free[j]
-                one.aleatoric[3 + i, 3 + j] = one.aleatoric[3 + j, 3 + i] = value
-    _sum_terms(out)
-
-
-@kernel
-def _sum_terms(out: Records) -> None:
-    """A pass of its own over the stored terms, so that no reordering makes the sum inexact."""
-    for one in out:
-        for i in range(6):
-            for j in range(6):
-                one.covariance[i, j] = one.aleatoric[i, j] + one.epistemic[i, j]
+        finish(one, free_axis, scratch)

@@ -27,6 +27,12 @@ class Frame(NamedTuple):
     camera: Sequence[float] | None = None
     """The pose of `frame_id` in a fixed frame, at this stamp."""
     fixed_frame_id: str = ""
+    child_frame_id: str = ""
+    """Whose pose it is, where the message says."""
+    sent_ns: int = 0
+    """For the node: when the estimator sent it, on the monotonic clock."""
+    repeated: bool = False
+    """Set by the screen: it says nothing that the frames before did not."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Frames:
     cameras: Floats | None = None
     """A row of NaN where the camera's pose is not known."""
     fixed_frame_ids: Sequence[str] | None = None
+    child_frame_ids: Sequence[str] | None = None
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
@@ -74,6 +81,7 @@ class Frames:
             repeat(None) if self.images is None else self.images,
             rows(self.cameras),
             repeat("") if self.fixed_frame_ids is None else self.fixed_frame_ids,
+            repeat("") if self.child_frame_ids is None else self.child_frame_ids,
         )
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":

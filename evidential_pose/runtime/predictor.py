@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,22 +12,25 @@ from evidential_pose.errors import ModelError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.file import Model
 from evidential_pose.model.format1 import Format1
+from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
 from evidential_pose.runtime.engines import open_engine
 from evidential_pose.runtime.estimates import Estimate, Estimates, Stream
 from evidential_pose.runtime.frames import Frame, Frames
-from evidential_pose.runtime.prediction import PREDICTION, are_usable
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
-from evidential_pose.runtime.screen import Screen
+from evidential_pose.runtime.freshness import Freshness
+from evidential_pose.runtime.prediction import PREDICTION
+from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.runtime.screen import LATE, Screen
 from evidential_pose.runtime.tasks import Correct, Regress, Task
-from evidential_pose.settings import TakeoverSettings
-from evidential_pose.takeover.assessor import Assessor, Verdict
+from evidential_pose.settings import TakeoverSettings, Tolerance
+from evidential_pose.takeover.assessor import Verdict
 from evidential_pose.takeover.flag import Flag
+from evidential_pose.takeover.judge import Answer, Judge
 
 CHUNK_NUMBERS, CHUNK_FRAMES = 2**19, 512
 """A chunk of this size stays in the processor's cache."""
 UNUSABLE = Reason(Kind.INVALID, "the network gave no usable covariance")
-ABSENT = frozenset({Kind.LOST, Kind.UNPAIRED, Kind.CAMERA})
-"""Refusals that say nothing against the track, and so cost only their own frame."""
+ABSENT = frozenset({Kind.LOST, Kind.UNPAIRED, Kind.CAMERA, Kind.SILENT})
+"""Causes that say nothing against the track, and so raise the flag only while they last."""
 
 
 class _Outcome(NamedTuple):
@@ -57,22 +59,35 @@ class Predictor:
         self, model: Model, settings: TakeoverSettings | None = None, device: str = "auto"
     ) -> None:
         self.model, self._inputs = model, model.manifest.inputs
-        self.settings = settings or TakeoverSettings()
         self.engine, self._task = open_engine(model, device), task_of(model)
-        self._assessor = Assessor(model, self.settings)
-        self._start()
+        self._check, self._judge = (
+            CrossCheck(model.manifest),
+            Judge(model, settings or TakeoverSettings()),
+        )
+        self.freshness = Freshness(self._inputs.period, self.settings)
+        self.reset()
         self._warm_up()
         self._start()
 
+    @property
+    def settings(self) -> TakeoverSettings:
+        """Those in force."""
+        return self._judge.settings
+
+    @property
+    def flag(self) -> Flag:
+        """The flag as it stands."""
+        return self._judge.flag
+
+    @property
+    def risk(self) -> float:
+        """That of the latest estimate, or 1 if there is none."""
+        return self._judge.risk
+
     def _start(self) -> None:
         """Begin a new run."""
-        self.flag, self._screen = Flag(self.settings), Screen(self._inputs)
-        # One more than recovery needs, because a jump is judged by the estimate before it too.
-        self._recent: deque[Records] = deque(maxlen=self.settings.recovery_frames + 1)
-        self._stamp_ns: int | None = None
-        self._absence, self.risk = NO_REASON, 1.0
-        self._task.reset()
-        self._assessor.reset()
+        self._judge.start()
+        self.reset()
 
     def _warm_up(self) -> None:
         """The first frame loads the kernels, allocates, and on a GPU captures the graph."""
@@ -86,30 +101,32 @@ class Predictor:
 
     def reset(self) -> None:
         """Forget the track, as when the part was picked or swapped. A latched takeover stays."""
-        flag = self.flag
-        self._start()
-        self.flag = flag
-        flag.start_anew()
+        self._screen = Screen(self._inputs)
+        self._stamp_ns: int | None = None
+        for stage in (self._task, self._check, self._judge):
+            stage.reset()
 
     def configure(self, settings: TakeoverSettings) -> float:
         """Change the thresholds, and judge the latest estimates anew. Return the newest's risk."""
-        self._assessor = Assessor(self.model, settings)
-        self.settings = self.flag.settings = settings
-        self._recent = deque(self._recent, settings.recovery_frames + 1)
-        verdicts = self._assessor.assess(np.concatenate(self._recent)) if self._recent else []
-        self.flag.reconsider(verdicts, self._absence)
-        self.risk = verdicts[-1].risk if verdicts and not self._absence else 1.0
+        self._judge.configure(settings)
+        self.freshness.settings = settings
         return self.risk
+
+    def ask(self, tolerance: Tolerance) -> Answer:
+        """Judge the latest estimates under another tolerance. Nothing changes."""
+        return self._judge.ask(tolerance)
 
     def interrupt(self, cause: str) -> None:
         """Raise the flag for a cause outside any frame, such as silence."""
-        self._recent.clear()
-        self.risk, self._absence = 1.0, NO_REASON
-        self.flag.raise_for(Reason.of(cause) or Reason(Kind.OTHER, "interrupted"))
+        reason = Reason.of(cause) or Reason(Kind.OTHER, "interrupted")
+        (self._judge.pause if reason.kind in ABSENT else self._judge.interrupt)(reason)
 
-    def update(self, frame: Frame, now_ns: int | None = None, stream: Stream = "pose") -> Estimate:
-        """Take one frame. `max_age` is checked if the present time is given."""
-        predictions, [(risk, reason, row)] = self._step([frame], now_ns)
+    def update(
+        self, frame: Frame, now_ns: int | None = None, stream: Stream = "pose", waited: float = 0.0
+    ) -> Estimate:
+        """Take one frame, which has `waited` so many seconds. Given `now_ns`, its age counts."""
+        stale = self.freshness.of_input(frame.stamp_ns, now_ns, waited)
+        predictions, [(risk, reason, row)] = self._step([frame], stale)
         if row is None:
             return Estimate(frame.stamp_ns, risk, reason)
         one = predictions[row]
@@ -140,56 +157,50 @@ class Predictor:
             yield self._in_columns(chunk, *self._step(chunk)).in_stream(stream)
 
     def _step(
-        self, frames: Sequence[Frame], now_ns: int | None = None
+        self, frames: Sequence[Frame], stale: Reason | None = None
     ) -> tuple[Records, list[_Outcome]]:
         """Take frames through every stage. One live frame is a batch of one."""
         screened = list(map(self._screen, frames))
         predictions = self._predict([frame for frame in screened if isinstance(frame, Frame)])
-        usable = are_usable(predictions).tolist()
+        usable = predictions["usable"].tolist()
         if not all(usable):
             predictions = predictions[usable]
-        verdicts = enumerate(self._assessor.assess(predictions))
+        verdicts = enumerate(self._judge.assessor.assess(predictions))
         outcomes, are_sound = [], iter(usable)
         for frame in screened:
             if isinstance(frame, Frame) and next(are_sound):
                 row, verdict = next(verdicts)
-                self._decide(frame, verdict, predictions[row : row + 1], now_ns)
+                self._decide(frame, verdict, predictions[row : row + 1], stale)
                 outcomes.append(_Outcome(verdict.risk, self.flag.reason, row))
             else:
-                outcomes.append(self._refuse(frame if isinstance(frame, Reason) else UNUSABLE))
+                fault = frame if isinstance(frame, Reason) else UNUSABLE
+                if fault is not LATE:  # A straggler says nothing against the newer estimate.
+                    self.interrupt(fault)
+                outcomes.append(_Outcome(1.0, fault))
         return predictions, outcomes
 
     def _predict(self, frames: Sequence[Frame]) -> Records:
         if not frames:
             return np.zeros(0, PREDICTION)
-        view = self._task.view(Frames.of(frames))
-        return self._task.predict(view, self.engine(view.inputs), self.model.calibration)
-
-    def _refuse(self, fault: Reason) -> _Outcome:
-        if fault.kind in ABSENT:
-            self.risk, self._absence = 1.0, fault
-            self.flag.pause_for(fault)
-        elif fault.kind is not Kind.LATE:  # A straggler says nothing against the newer estimate.
-            self.interrupt(fault)
-        return _Outcome(1.0, fault)
+        columns = Frames.of(frames)
+        view = self._task.view(columns)
+        predictions = self._task.predict(view, self.engine(view.inputs), self.model.calibration)
+        self._check.amend(columns, predictions)
+        return predictions
 
     def _decide(
-        self, frame: Frame, verdict: Verdict, prediction: Records, now_ns: int | None
+        self, frame: Frame, verdict: Verdict, prediction: Records, stale: Reason | None
     ) -> None:
-        if self._stamp_ns is not None:
-            gap = (frame.stamp_ns - self._stamp_ns) / NS_PER_SECOND
-            if gap > self.settings.input_timeout:
-                detail = f"{gap:.3g} s between inputs is above input_timeout"
-                self.interrupt(Reason(Kind.STALE, detail))
-            elif gap < 0:
-                self.interrupt(Reason(Kind.RESTARTED, f"time went back by {-gap:.3g} s"))
-        self._stamp_ns, self._absence, self.risk = frame.stamp_ns, NO_REASON, verdict.risk
-        self._recent.append(prediction)
-        self.flag.judge(verdict)
-        age = -math.inf if now_ns is None else (now_ns - frame.stamp_ns) / NS_PER_SECOND
-        if age > self.settings.max_age:
-            detail = f"the input was stamped {age:.3g} s ago, which is above max_age"
-            self.interrupt(Reason(Kind.STALE, detail))
+        gap = 0.0 if self._stamp_ns is None else (frame.stamp_ns - self._stamp_ns) / NS_PER_SECOND
+        if gap > self.freshness.timeout:
+            detail = f"{gap:.3g} s between inputs is over input_timeout"
+            self.interrupt(self.freshness.of_silence(gap, detail))
+        elif gap < 0:
+            self.interrupt(Reason(Kind.RESTARTED, f"time went back by {-gap:.3g} s"))
+        self._stamp_ns = frame.stamp_ns
+        self._judge.take(prediction, verdict, not frame.repeated)
+        if stale:
+            self.interrupt(stale)
 
     def _in_columns(
         self, frames: Sequence[Frame], predictions: Records, outcomes: Sequence[_Outcome]

@@ -24,7 +24,10 @@ class Kind(Enum):
     UNFAMILIAR = auto()
     """The risk is too high, and mostly epistemic."""
     UNSUPPORTED = auto()
+    SILENT = auto()
+    """No input has come for a while, but the estimator may only have lost sight of the object."""
     STALE = auto()
+    NEW_MAP = auto()
     FROZEN = auto()
     INVALID = auto()
     LATCHED = auto()
@@ -35,11 +38,14 @@ class Kind(Enum):
     """A caller's own reason."""
 
 
-_WORDS = {kind: kind.name.lower() for kind in Kind} | {Kind.NOVEL: "unfamiliar"}
+_WORDS = {kind: kind.name.lower() for kind in Kind} | {
+    Kind.NOVEL: "unfamiliar",
+    Kind.SILENT: "stale",
+}
 _KINDS = {word: kind for kind, word in _WORDS.items() if kind not in (Kind.NONE, Kind.OTHER)}
 PASSING = frozenset(
     {Kind.NOISY, Kind.JUMP, Kind.CAMERA, Kind.LOST, Kind.LATE, Kind.UNPAIRED}
-    | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING}
+    | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING, Kind.SILENT}
 )
 """Kinds that another look may cure. Any other needs a person."""
 

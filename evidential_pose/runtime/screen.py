@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.limits import (
     LOOP_NS,
     MAX_FEATURE,
@@ -13,7 +14,10 @@ from evidential_pose.limits import (
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.runtime.repeats import Repeats
 
+STUCK_FRAMES, STUCK_SECONDS = 4, 0.15
+"""Frames may share a stamp for this long, as they do under a simulated clock that ticks slowly."""
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
 
@@ -32,14 +36,24 @@ def pose_fault(pose: Sequence[float]) -> Reason:
     return NO_REASON
 
 
+def watched(frame: Frame) -> Sequence[float]:
+    """Return the numbers that stay the same when the frame's source is stuck."""
+    if frame.pose is not None:
+        return frame.pose
+    if frame.image is not None:
+        return [hash(frame.image.tobytes())]
+    return () if frame.features is None else frame.features
+
+
 class Screen:
     """Checks the frames of one run in order."""
 
     def __init__(self, trained: InputDescription) -> None:
         self._trained, self._feature_count = trained, len(trained.feature_names)
         self._stamp_ns: int | None = None
-        self._watched: list[float] = []
-        self._repeats = 0
+        self._position: Sequence[float] | None = None
+        self._child, self._repeats = trained.child_frame_id, Repeats(trained.period)
+        self._stuck_after = max(STUCK_FRAMES, STUCK_SECONDS / trained.period)
 
     def __call__(self, frame: Frame) -> Frame | Reason:
         """Return the streams that the model takes, with the image shrunk, or else the refusal."""
@@ -55,17 +69,22 @@ class Screen:
             return LATE
         if trained.camera_type and (fault := self._check_camera(camera)):
             return fault
-        image, watched = None, features if pose is None else pose
+        image = None
         if trained.image and frame.image is not None:
             image = trained.image.shrink(frame.image)
-            watched = [hash(image.tobytes())] if pose is None else pose
-        values = [] if watched is None else list(watched)
-        self._stamp_ns = frame.stamp_ns
-        self._repeats = self._repeats + 1 if values == self._watched else 1
-        self._watched = values
-        if trained.frozen_after is not None and self._repeats >= trained.frozen_after:
-            return Reason(Kind.FROZEN, f"{trained.frozen_after} or more identical inputs in a row")
-        return Frame(frame.stamp_ns, pose, features, image=image, camera=camera)
+        passed, repeats = (
+            Frame(frame.stamp_ns, pose, features, image=image, camera=camera),
+            self._repeats,
+        )
+        self._stamp_ns, self._position = frame.stamp_ns, None if pose is None else pose[:3]
+        repeats.add(frame.stamp_ns, watched(passed))
+        if repeats.stamps >= self._stuck_after:
+            detail = f"the stamps have stopped advancing, at {frame.stamp_ns / NS_PER_SECOND:.3f} s"
+            return Reason(Kind.STALE, detail)
+        repeated = 0 if trained.frozen_after is None else repeats.values
+        if repeated and repeated + 1 >= (trained.frozen_after or 0):
+            return Reason(Kind.FROZEN, f"{trained.frozen_after} or more like inputs in a row")
+        return passed._replace(repeated=True) if repeated or repeats.stamps else passed
 
     def _check_pose(self, frame: Frame) -> Reason:
         trained = self._trained
@@ -80,12 +99,17 @@ class Screen:
         if trained.frame_id and frame.frame_id not in ("", trained.frame_id):
             detail = f"frame_id is {frame.frame_id!r}, trained on {trained.frame_id!r}"
             return Reason(Kind.INVALID, detail)
+        self._child = self._child or frame.child_frame_id
+        if frame.child_frame_id not in ("", self._child):
+            since = "trained on" if trained.child_frame_id else "but it was"
+            detail = f"child_frame_id is {frame.child_frame_id!r}, {since} {self._child!r}"
+            return Reason(Kind.INVALID, detail)
         return NO_REASON
 
     def _is_far_from_origin(self) -> bool:
-        if not self._watched:
+        if self._position is None:
             return self._trained.far_from_origin
-        return math.hypot(*self._watched[:3]) > NEAR_ORIGIN
+        return math.hypot(*self._position) > NEAR_ORIGIN
 
     def _check_rest(self, frame: Frame) -> Reason:
         if count := self._feature_count:

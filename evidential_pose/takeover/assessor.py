@@ -7,14 +7,18 @@ import numpy as np
 
 from evidential_pose.arrays import Record, Records
 from evidential_pose.model.file import Model
+from evidential_pose.model.manifest import Caveat
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.box import AXIS_NAMES, Box
-from evidential_pose.takeover.guards import Guards
+from evidential_pose.takeover.guards import guard
 from evidential_pose.takeover.risk import RiskModel
 from evidential_pose.takeover.threshold import PastMisses
 
 HALVES = {"position": slice(0, 3), "rotation": slice(3, 6)}
+DRIFTS = Reason(
+    Kind.UNSUPPORTED, "the estimate drifts, and a model trained with --align drift leaves that out"
+)
 
 
 class Verdict(NamedTuple):
@@ -40,15 +44,12 @@ class Assessor:
         self._threshold, self._unsupported = past.threshold(max_risk), NO_REASON
         if self._threshold.accepts_nothing:
             self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(max_risk))
-        self.reset()
-
-    def reset(self) -> None:
-        """Forget the predictions before."""
-        self._guards = Guards(self._box, self._manifest.novelty_limit)
+        if Caveat.DRIFT in model.manifest.summary.caveats:
+            self._unsupported = DRIFTS
 
     def assess(self, predictions: Records) -> list[Verdict]:
-        """Return a verdict for each usable prediction. They follow the last call's."""
-        causes = self._guards.check(predictions)
+        """Return a verdict for each usable prediction."""
+        causes = guard(self._box, self._manifest.novelty_limit, predictions)
         if self._max_stds:
             causes = self._std_causes(predictions) | causes
         risks, axes, sizes = self._risk_of.in_box(

@@ -1,7 +1,5 @@
 """The takeover flag: up at once on any cause, and down only after a run of good estimates."""
 
-from collections.abc import Iterable
-
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.assessor import Verdict
@@ -13,18 +11,21 @@ class Flag:
     """Holds the reason for a takeover; the flag is up exactly while there is one."""
 
     def __init__(self, settings: TakeoverSettings) -> None:
-        self.settings = settings
+        self._settings = settings
         self.reason = self._cause = STARTING
-        self._good, self._paused = 0, False
-        self._latched = NO_REASON
+        self._good, self._paused, self._has_judged = 0, False, False
+        self.latched = NO_REASON
+        """What waits to be acknowledged, because of `latch`."""
+        self.held = NO_REASON
+        """What waits for that or for a new track, whatever the settings."""
 
     def pause_for(self, cause: Reason) -> None:
-        """Put the flag up for a frame that has no estimate. The good ones before it still count.
+        """Put the flag up for a time without an estimate. The good ones before it still count.
 
         With `latch`, a cause that ends autonomy is kept until it is acknowledged.
         """
-        if not self.reason and self.settings.latch:
-            self._latched = Reason(Kind.LATCHED, f"acknowledge {cause}")
+        if not self.reason:
+            self._latch(cause)
         self.reason, self._paused = cause, True
 
     def raise_for(self, cause: Reason) -> None:
@@ -32,48 +33,52 @@ class Flag:
         self.pause_for(cause)
         self._good, self._cause = 0, cause
 
-    def judge(self, verdict: Verdict) -> None:
-        """Take the verdict on a new estimate."""
-        if self._is_good(verdict):
-            self._good, self._paused = self._good + 1, False
-            if self.reason:
-                self._settle()
-        else:
+    def judge(self, verdict: Verdict, is_news: bool = True) -> None:
+        """Take the verdict on an estimate. One that only repeats another adds no good to it."""
+        self._has_judged, enough = True, self._settings.recovery_frames
+        if verdict.cause and not (verdict.marginal and self._good >= enough):
             self.raise_for(verdict.cause)
-
-    def _is_good(self, verdict: Verdict) -> bool:
-        return not verdict.cause or (
-            verdict.marginal and self._good >= self.settings.recovery_frames
-        )
+        elif is_news or not self._paused:
+            self._good, self._paused = self._good + is_news, False
+            self._settle()
 
     def start_anew(self) -> None:
         """Put the flag up for a new track. That was asked for, so it does not latch."""
         self.reason = self._cause = STARTING
-        self._good = 0
+        self._good, self.held = 0, NO_REASON
 
-    def reconsider(self, verdicts: Iterable[Verdict], absence: Reason) -> None:
-        """Take new verdicts on the latest estimates, oldest first, and then a frame's absence."""
-        self._good = 0
-        for verdict in verdicts:
-            if absence and self._is_good(verdict):
-                self._good += 1
-            else:
-                self.judge(verdict)
-        if absence:
-            self.pause_for(absence)
+    def adopt(self, other: "Flag") -> None:
+        """Go on as a flag with other settings stands, but keep what waits to be acknowledged."""
+        was, began_to_latch = self.reason, not self._settings.latch
+        self._settings, self._cause = other._settings, other._cause
+        self._good, self._paused = other._good, other._paused
+        if not self._settings.latch:
+            self.latched = NO_REASON
+        elif not was and other.reason:
+            self._latch(other.reason)
+        elif began_to_latch and was and was is not STARTING and self._has_judged:
+            self._latch(was)
+        self.reason = other.reason or self.waiting
+
+    @property
+    def waiting(self) -> Reason:
+        """What only a person can clear."""
+        return self.held or self.latched
 
     def acknowledge(self) -> bool:
-        """Clear a latched takeover, unless its cause lasts. Return whether the flag is down."""
-        if self.reason and self._good >= self.settings.recovery_frames and not self._paused:
-            self._latched = NO_REASON
+        """Clear what waits, unless a cause lasts. Return whether the flag is down."""
+        if self._good >= self._settings.recovery_frames and not self._paused:
+            self.latched = self.held = NO_REASON
             self._settle()
         return not self.reason
 
+    def _latch(self, cause: Reason) -> None:
+        if self._settings.latch:
+            self.latched = Reason(Kind.LATCHED, f"acknowledge {cause}")
+
     def _settle(self) -> None:
-        if not self.settings.latch:
-            self._latched = NO_REASON
-        if self._good >= self.settings.recovery_frames:
-            self.reason = self._latched
+        if self._good >= self._settings.recovery_frames:
+            self.reason = self.waiting
         elif self._cause is STARTING:
             self.reason = STARTING
         else:

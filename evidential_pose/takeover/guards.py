@@ -1,72 +1,81 @@
-"""Compare the input, its past and the output directly. These work whatever the network says."""
+"""What the cross-check and the track found, measured by a tolerance."""
+
+import math
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints, Records
+from evidential_pose.arrays import Floats, Ints, Record, Records
 from evidential_pose.kernels import kernel
 from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.takeover.box import AXIS_NAMES, Box
 
-JUMP = 2.0
-"""Half-widths. Beyond this, no pose is within tolerance of both the input and the output."""
-SHIFT = 1.0
-"""Half-widths. One input so far off may be noise; two to one side may be a moved object."""
-PLAIN = 2.0
-"""A departure of this many times the largest ordinary one is no noise, even once."""
-CLEAR, SLIPPED, NOVEL, MOVED, DEPARTED = range(5)
+JUMP = 0.8
+"""Half-widths. A step just over the tolerance can look this small through the noise."""
+CLEAR, LEAPT, MOVED, DEPARTED, SLIPPED, FAR, NOVEL, COASTING = range(8)
+JUMPS = {
+    LEAPT: "the input jumped",
+    MOVED: "the object seems to have moved",
+    DEPARTED: "the input left the filtered pose",
+}
 
 
-class Guards:
-    """Follows the predictions of one run under one tolerance."""
-
-    def __init__(self, box: Box, novelty_limit: float) -> None:
-        self._box, self._novelty_limit = box, novelty_limit
-        self._last_departure = np.zeros(6)
-
-    def check(self, predictions: Records) -> dict[int, Reason]:
-        """Return the rows that something speaks against, which follow the last call's."""
-        found, axes, sizes = _check(
-            self._box.matrix, self._novelty_limit, self._last_departure, predictions
-        )
-        return {
-            row: _reason(found[row], AXIS_NAMES[axes[row]], sizes[row], predictions[row]["slip"])
-            for row in found.nonzero()[0].tolist()
-        }
+def guard(box: Box, novelty_limit: float, predictions: Records) -> dict[int, Reason]:
+    """Return the rows that something speaks against."""
+    found, axes, sizes = _check(box.matrix, novelty_limit, predictions)
+    return {
+        row: _reason(found[row], AXIS_NAMES[axes[row]], sizes[row], predictions[row])
+        for row in found.nonzero()[0].tolist()
+    }
 
 
-def _reason(found: int, axis: str, size: float, slip: Floats) -> Reason:
+def _reason(found: int, axis: str, size: float, prediction: Record) -> Reason:
     if found == SLIPPED:
-        detail = f"its pose jumped by {slip[0]:.3g} m and {slip[1]:.3g} rad; the track starts anew"
+        metres, radians = prediction["slip"]
+        detail = f"its pose jumped by {metres:.3g} m and {radians:.3g} rad; the track starts anew"
         return Reason(Kind.CAMERA, detail)
     if found == NOVEL:
         return Reason(Kind.NOVEL, f"the input is {size:.3g} times too novel; call a person")
-    what = "the object seems to have moved" if found == MOVED else "the input left its recent past"
-    return Reason(Kind.JUMP, f"{what} by {size:.3g} tolerances on {axis}")
+    if found == COASTING:
+        return Reason(Kind.FROZEN, "the input has lost all its noise, so it is no longer measured")
+    if found == FAR:
+        detail = f"a range of {prediction['out_of_range']:.3g} m is far from all of training's"
+        return Reason(Kind.NOVEL, f"{detail}; call a person")
+    return Reason(Kind.JUMP, f"{JUMPS[found]} by {size:.3g} tolerances, most on {axis}")
 
 
 @kernel
-def _check(
-    box: Floats, novelty_limit: float, last: Floats, predictions: Records
-) -> tuple[Ints, Ints, Floats]:
+def _length(box: Floats, step: Floats) -> tuple[float, int]:
+    """Return a step's length in half-widths, the longer of its halves', and its main axis."""
+    shift = turn = most = 0.0
+    main = 0
+    for axis in range(6):
+        along = 0.0
+        for inner in range(6):
+            along += box[axis, inner] * step[inner]
+        shift, turn = shift + along**2 * (axis < 3), turn + along**2 * (axis >= 3)
+        if abs(along) > most:
+            most, main = abs(along), axis
+    return math.sqrt(max(shift, turn)), main
+
+
+@kernel
+def _check(box: Floats, novelty_limit: float, predictions: Records) -> tuple[Ints, Ints, Floats]:
     """Return what each row trips, on which axis, and by how much."""
     count = len(predictions)
     found, axes, sizes = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
     for row in range(count):
         one = predictions[row]
-        for axis in range(6):
-            departure = moved = 0.0
-            for inner in range(6):
-                departure += box[axis, inner] * one.departure[inner]
-                moved += box[axis, inner] * one.moved[inner]
-            again = abs(last[axis]) > SHIFT and departure * last[axis] > 0
-            last[axis], size = departure, abs(departure)
-            sure = size > JUMP or again or one.surprise >= PLAIN
-            if one.surprise >= 1 and sure and size > max(SHIFT, sizes[row]):
-                found[row], axes[row], sizes[row] = DEPARTED, axis, size
-            if abs(moved) > max(SHIFT, sizes[row]):
-                found[row], axes[row], sizes[row] = MOVED, axis, abs(moved)
         if one.novelty > novelty_limit:
             found[row], sizes[row] = NOVEL, one.novelty / novelty_limit
+        # A jump makes the history novel, and is the better name for it.
+        for kind, step in ((DEPARTED, one.departure), (MOVED, one.moved), (LEAPT, one.leap)):
+            size, axis = _length(box, step)
+            if size > JUMP:
+                found[row], axes[row], sizes[row] = kind, axis, size
+        if one.coasting:
+            found[row] = COASTING
+        if one.out_of_range:
+            found[row] = FAR
         if one.slip[0] or one.slip[1]:
             found[row] = SLIPPED
     return found, axes, sizes

@@ -16,8 +16,12 @@ from evidential_pose.model.file import Holdout
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.risk import RiskModel
 
-HEADROOM = 4.0
-"""`max_risk` bounds a mean, so one frame may have up to this many times its odds."""
+HEADROOM, PLAIN_HEADROOM = 4.0, 2.0
+"""`max_risk` bounds a mean, so one frame may have up to this many times its odds. The second is
+for a risk that no miss head has corrected, which is too low just where it matters."""
+HOPELESS = 5.0
+"""Multiples of `max_risk`. Where so many of all frames miss and no size is supported, a low risk
+is more often a calm run with a steady bias than a good one."""
 TRUST = 0.5
 """The weight of a held-out frame's risk beside whether it missed. Misses come in long runs, so
 a few recordings' count is noisy; the risk is smooth, but only as right as the model."""
@@ -92,6 +96,7 @@ class PastMisses:
         expected = means(TRUST * risk + (1 - TRUST) * missed)
         expected = (runs * expected + NEW_RUN * expected[-1]) / (runs + NEW_RUN)
         self._bounds = np.maximum(expected + one_more, means(missed))
+        self._headroom = HEADROOM if risk_of.predictive.head else PLAIN_HEADROOM
         self._least_risk = float(risk.min())
         self._unforeseen = float(np.mean(missed & unforeseen) + one_more[-1])
 
@@ -103,16 +108,21 @@ class PastMisses:
             if len(passing)
             else [-math.inf] * 2
         )
-        highest = HEADROOM * max_risk / (1 + (HEADROOM - 1) * max_risk)
+        highest = self._headroom * max_risk / (1 + (self._headroom - 1) * max_risk)
         # A risk allows for some unforeseen misses already, so they count from half the level on.
         sure = min(max_risk, 2 * (max_risk - self._unforeseen))
+        if not len(passing) and self._bounds[-1] > HOPELESS * max_risk:
+            sure = 0.0
         return Threshold(sure, highest, *map(float, sizes))
 
     def shortfall(self, max_risk: float) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = min(
-            self._bounds.min(), max(self._unforeseen + self._least_risk / 2, self._least_risk)
+        for_any = (
+            self._unforeseen + self._least_risk / 2,
+            self._least_risk,
+            self._bounds[-1] / HOPELESS,
         )
+        lowest = min(self._bounds.min(), max(for_any))
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
         level, needed = (lowest // step + 1) * step, self._as_one * (1 - max_risk) / max_risk
         remedy = "needs a wider tolerance or more runs"

@@ -12,7 +12,7 @@ def test_the_demo_runs_the_main_job(tmp_path):
     for words in (
         "simulated",
         "over DDS",
-        "TAKEOVER  unfamiliar",
+        "unfamiliar: ",
         "lost: ",
         "jump: ",
         "autonomous",

@@ -69,6 +69,18 @@ def test_episodes_delays_and_flips_are_counted(tmp_path):
     assert figures["flip_axis"] == "y"
 
 
+def test_an_episode_counts_by_how_long_the_flag_was_down_in_it(tmp_path):
+    errors, covariances = gaussian(), np.tile(np.diag(STDS**2), (2000, 1, 1))
+    errors[:, 0] = 0.2
+    covariances[:3] *= 400
+    lineup = ep.LineupSettings(align=["none"])
+    figures = ep.evaluate_topic(
+        "/odom", topic_bag(tmp_path, errors, covariances), lineup=lineup
+    ).figures
+    assert (figures["episodes"], figures["missed_episodes"]) == (1, 1)
+    assert figures["longest_accepted_miss"] == pytest.approx(99.8)
+
+
 def test_a_topic_of_zero_covariances_says_so(tmp_path):
     with pytest.raises(RecordingError, match="not supplied"):
         ep.evaluate_topic("/odom", topic_bag(tmp_path, gaussian(), [0.0] * 2000))

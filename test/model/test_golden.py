@@ -1,6 +1,7 @@
 """Files that releases wrote, with the results that they gave. Never write them anew."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from support import ROOT, assert_same_matrices
 
 import evidential_pose as ep
 from evidential_pose.model.manifest import FORMAT_VERSION
+from evidential_pose.model.normal import NEVER
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 DATA = ROOT / "test/data"
@@ -15,6 +17,16 @@ KINDS = ("pose", "features", "image", "thesis", "symmetric")
 NAMES = [f"format{v}/{kind}" for v in range(1, FORMAT_VERSION + 1) for kind in KINDS]
 EVERY = 4
 """Results were kept for one frame in this many."""
+
+
+def without_cross_check(model):
+    """The inputs have a jump of 2 m, which the cross-check rightly answers in its own way."""
+    names = ("loudest", "gain_limits", "leap_limits", "burst_limits", "departure_limits", "widest")
+    limits = dict.fromkeys(names, (NEVER,) * 6) | {"lag_limits": ((NEVER,) * 6,) * 3}
+    normal = model.manifest.normal.model_copy(
+        update=limits | {"ranges": (0, NEVER), "hop_limits": (NEVER, NEVER)}
+    )
+    return replace(model, manifest=model.manifest.model_copy(update={"normal": normal}))
 
 
 def predictor_for(model, engine):
@@ -30,7 +42,9 @@ def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tm
     saved = dict(np.load(DATA / f"{name}.npz"))
     expected = {key: saved.pop(f"expected_{key}") for key in ("poses", "aleatoric", "epistemic")}
     ep.load_model(DATA / f"{name}.model").save(tmp_path / "copy")
-    result = predictor_for(ep.load_model(tmp_path / "copy"), engine).run(ep.Frames(**saved))
+    model = ep.load_model(tmp_path / "copy")
+    model = without_cross_check(model) if model.manifest.format_version == 1 else model
+    result = predictor_for(model, engine).run(ep.Frames(**saved))
     np.testing.assert_allclose(result.poses[::EVERY], expected["poses"], atol=1e-5)
     assert_same_matrices(result.aleatoric[::EVERY], expected["aleatoric"])
     assert_same_matrices(result.epistemic[::EVERY], expected["epistemic"], 1e-2)

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -103,6 +104,72 @@ def test_ros2_launch_starts_a_node_for_each_object(live, prefix, pose_model_path
             assert probe.reasons[0].endswith(f"{probe.namespace}/input/pose")
         finally:
             os.killpg(probe.process.pid, signal.SIGINT)
+
+
+@pytest.mark.launch
+@pytest.mark.parametrize(("arguments", "device"), [([], "cpu"), (["device:=auto"], "auto")])
+def test_ros2_launch_passes_on_every_parameter_and_lets_the_config_stand(
+    live, prefix, pose_model_path, tmp_path, arguments, device
+):
+    from rcl_interfaces.srv import GetParameters, ListParameters
+    from rclpy.parameter import Parameter
+
+    (tmp_path / "own.yaml").write_text("/**:\n  ros__parameters: {device: cpu, patience: 2.0}")
+    given = {"pose_target": "007", "tolerance.half_widths": "[1, 1, .inf, 2e-1, 1, 1]"}
+    given |= {"max_age": "3", "latch": "true", "config": tmp_path / "own.yaml"}
+    words = [f"{name}:={value}" for name, value in (given | {"model": pose_model_path}).items()]
+    launch = ["ros2", "launch", "evidential_pose", "evidential_pose.launch.py", *words, *arguments]
+    expected = {"pose_target": "007", "max_age": 3, "latch": True, "patience": 2, "device": device}
+    with live.probe_for(
+        lambda namespace: sourced(prefix, *launch, f"namespace:={namespace}"),
+        start_new_session=True,
+    ) as probe:
+        try:
+            names = probe.call(ListParameters, "list_parameters").result.names
+            values = probe.call(GetParameters, "get_parameters", names=names).values
+        finally:
+            os.killpg(probe.process.pid, signal.SIGINT)
+    found = {
+        name: Parameter.from_parameter_msg(SimpleNamespace(name=name, value=value)).value
+        for name, value in zip(names, values, strict=True)
+    }
+    assert {name: found[name] for name in expected} == expected
+    assert list(found["tolerance.half_widths"]) == [1, 1, float("inf"), 0.2, 1, 1]
+
+
+@pytest.mark.launch
+@pytest.mark.parametrize(
+    ("argument", "text", "message"),
+    [
+        ("config", None, "cannot read the config"),
+        ("config", "tolerance: {max_risk: 0.01}", "sets nothing for /evidential_pose"),
+        ("config", "other: {ros__parameters: {latch: true}}", "sets nothing"),
+        ("config", "/**: {ros__parameters: {max_risk: 0.01}}", "write tolerance.max_risk"),
+        ("objects", "can: {model: m, pose_traget: can}", "can has no pose_traget"),
+    ],
+)
+def test_ros2_launch_fails_on_a_file_that_would_be_ignored(
+    prefix, tmp_path, argument, text, message
+):
+    if text:
+        (tmp_path / "file.yaml").write_text(text)
+    name = "objects" if argument == "objects" else "evidential_pose"
+    words = [f"{name}.launch.py", "model:=m", f"{argument}:={tmp_path}/file.yaml"]
+    command = sourced(prefix, "ros2", "launch", "evidential_pose", *words)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode
+    assert message in done.stdout + done.stderr
+
+
+def test_the_shipped_config_names_every_parameter_of_the_node(live, wrist_model_path):
+    """The launch file takes its arguments from there."""
+    from rcl_interfaces.srv import ListParameters
+
+    with live.live_node(wrist_model_path) as probe:
+        names = probe.call(ListParameters, "list_parameters").result.names
+    shipped = yaml.safe_load((ROOT / "config/evidential_pose.yaml").read_text())["/**"]
+    own = {name.partition(".")[0] for name in names} - {"start_type_description_service"}
+    assert own == {*shipped["ros__parameters"], "model", "use_sim_time"}
 
 
 @pytest.mark.launch

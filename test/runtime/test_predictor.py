@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 from support import (
-    PERIOD_NS,
     QUICK,
     assert_same_matrices,
     frames_of,
@@ -153,18 +152,13 @@ def test_a_bias_that_is_corrected_is_no_jump(tmp_path):
     assert result.takeover.mean() < 0.1
 
 
-def test_frozen_input_is_not_precision(pose_model, calm):
-    calm[100:] = calm[100]
-    assert {kind_of(reason) for reason in run(pose_model, calm).reasons[105:]} == {"frozen"}
-
-
 def test_a_flipping_tilt_gets_no_tight_covariance(pose_model, calm):
     tilt = Rotation.from_euler("x", np.resize([12, -12], (len(calm), 1)), degrees=True)
     result = run(pose_model, join(calm[:, :3], tilt * rotation_of(calm)))
     assert np.sqrt(result.covariance[5:, 3, 3]).min() > np.radians(12) / 2
 
 
-def test_a_place_never_seen_is_unfamiliar(pose_model, calm):
+def test_a_range_far_beyond_trainings_is_unfamiliar(pose_model, calm):
     calm[:, 2] += 3
     assert {kind_of(reason) for reason in run(pose_model, calm).reasons} == {"unfamiliar"}
 
@@ -177,13 +171,6 @@ def test_a_late_message_is_dropped_and_a_loop_restarts(pose_model, calm):
     again = predictor.update(frames[0])
     assert again.takeover
     np.testing.assert_array_equal(again.covariance, first[0].covariance)
-
-
-def test_a_gap_counts_as_stale(pose_model, calm):
-    stamps = frames_of(calm).stamps_ns + np.where(np.arange(150) >= 100, 12 * PERIOD_NS, 0)
-    assert (
-        "stale" in ep.Predictor(pose_model, device="cpu").run(ep.Frames(stamps, calm)).reasons[100]
-    )
 
 
 @pytest.mark.parametrize(

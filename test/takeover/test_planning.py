@@ -68,7 +68,7 @@ def test_reasons_name_the_axis_and_the_action(pose_model):
     noisy = [reason for reason in reasons if kind_of(reason) == "noisy"]
     assert len(noisy) > 10
     assert all(reason.endswith("most on y; look again") for reason in noisy)
-    assert reasons[100].endswith("tolerances on y") or kind_of(reasons[100]) == "unfamiliar"
+    assert reasons[100].endswith("tolerances, most on y")
     actions = [
         ep.action_for(reason) for reason in ("", noisy[0], "unfamiliar: x", "frozen: x", "new: x")
     ]

@@ -6,13 +6,14 @@ from support import frames_of, noisy_run
 
 import evidential_pose as ep
 from evidential_pose.model.file import Holdout
-from evidential_pose.model.manifest import Predictive
+from evidential_pose.model.manifest import MissHead, Predictive
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.risk import RiskModel
 from evidential_pose.takeover.threshold import PastMisses
 
 UNIT_BOX = Box(ep.Tolerance(half_widths=[1] * 6))
-RISK_OF = RiskModel(Predictive(dof=200, scale=1))
+NEUTRAL = MissHead(sizes=(0, 1), offsets=(0, 0), slopes=(1, 1))
+RISK_OF = RiskModel(Predictive(dof=200, scale=1, head=NEUTRAL))
 
 
 def holdout(stds, groups, surprise=1.0, seed=0):
@@ -54,6 +55,13 @@ def test_no_frame_is_accepted_at_over_four_times_the_odds():
     seen = holdout(stds, np.arange(4000) % 10)
     risk = RISK_OF.in_box(UNIT_BOX, seen.covariances, seen.poses).risk[accepted(seen, seen)]
     assert 0.1 < risk.max() <= 0.174
+
+
+def test_where_most_frames_miss_a_rare_calm_one_is_not_believed():
+    rows = np.arange(4000)
+    seen = holdout(np.where(rows < 60, 0.1, 0.8), rows // 400)
+    assert not accepted(seen, seen).any()
+    assert accepted(seen, seen, 0.2)[:60].all()
 
 
 def test_misses_that_no_covariance_foresaw_count_against_every_frame():

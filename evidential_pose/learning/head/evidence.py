@@ -39,7 +39,7 @@ class Evidence(nn.Module):
 
     def watch(self, watched: Tensor) -> None:
         """Draw Fourier features of the (inputs,) marked inputs, over a ladder of length scales."""
-        count = int(watched.sum())
+        count = max(int(watched.sum()), 1)
         # Few inputs are filled densely by the data and can be resolved finely; many cannot.
         ladder = torch.logspace(-0.5, math.log10(1 + 9 / count), WAVES) / math.sqrt(count)
         self.watched.copy_(watched[:, None])

@@ -24,21 +24,21 @@ from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.trouble import troubled_copies
 from evidential_pose.model.manifest import Caveat
+from evidential_pose.model.normal import unseen_bias
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Correct
 
 OWN = ("features", "magnitudes", "image")
 WINDOW = ("timing", "history", "changes", "range")
 TRACK = (*WINDOW, "gaps", "spans")
-DESCRIBED = (*TRACK, "aspect", "position", "features", "image")
+DESCRIBED = (*TRACK, "aspect", "features", "image")
 EVERYTHING = {"the track and the viewpoint": (*TRACK, *OWN, "aspect")}
 RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
-WATCHED = ("history", "range", "aspect", "position", "features", "image")
-"""What can make an input unfamiliar. Another rate or a longer run is no reason to call a person."""
-SLOW, UNSEEN_SHARE = 15, 0.5
-"""An error that outlasts so many frames hangs on the view. This share of it is taken to remain in
-the mean over all views."""
+WATCHED = ("features", "image")
+"""What can make an input unfamiliar. The poses' place, motion and noise are the cross-check's."""
+SLOW = 15
+"""An error that outlasts so many frames hangs on the view."""
 FLOORS = (2.0, 0.5)
 """Where the runs' offsets are heavy-tailed, it takes more than their variance."""
 
@@ -74,7 +74,7 @@ class CorrectTraining(Training):
             f"{choice}, {translation} axes for translation, {rotation} axes for rotation",
             encoder,
             members,
-            self._with_unseen_bias(examples.first(count)),
+            examples.first(count),
             problem.select(slice(count)),
             to_step=torch.clone,
             tracking=self._tracking,
@@ -88,7 +88,7 @@ class CorrectTraining(Training):
             "a constant covariance",
             encoder,
             fit_constant_model(network, problem),
-            self._with_unseen_bias(examples),
+            examples,
             problem,
             to_step=torch.clone,
             tracking=self._from_the_input,
@@ -115,20 +115,11 @@ class CorrectTraining(Training):
         steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
         return examples._replace(truth=truth), steps.astype(np.float32)
 
-    def _with_unseen_bias(self, examples: Examples) -> Examples:
-        """Blur a truth that is only the estimator's own mean, before anything is calibrated on it.
-
-        A track converges on that mean, and would seem to have no error. The bias that they share is
-        taken from the slow errors that can be seen.
-        """
-        if Caveat.STILL not in self.caveats:
-            return examples
-        axes = examples.places["axes"]
-        slow = median_filter((self.baseline()[:, None] @ axes)[:, 0], (SLOW, 1))
-        draws = UNSEEN_SHARE * np.random.default_rng(0).permutation(slow)
-        return examples._replace(
-            truth=poses.moved(examples.truth, (axes @ draws[..., None])[..., 0])
-        )
+    def unseen(self) -> Floats:
+        """A track converges on a reference that was fitted to it, and seems to have no error."""
+        if not {Caveat.STILL, Caveat.FITTED} & set(self.caveats):
+            return super().unseen()
+        return unseen_bias(median_filter(self.baseline(), (SLOW, 1)))
 
     def _prepared(
         self, examples: Examples, steps: Floats

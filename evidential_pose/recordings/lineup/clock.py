@@ -7,12 +7,20 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.interpolation import interpolate
-from evidential_pose.recordings.lineup.offsets import LEVER, WEIGHTS
+from evidential_pose.recordings.lineup.offsets import LEVER, WEIGHTS, Offsets, fit_offsets, misfit
 
 STEP_NS = 50_000_000
 SPAN = 10
 """Steps over which a speed is measured."""
 MAX_STEPS = 12_000
+ROUNDS, SETTLED = 8, 0.005
+"""The clock is fitted so many times at most, until it moves by less than these seconds."""
+GAIN = 1.3
+"""How many times an offset that was not asked for must shrink the median error to count."""
+LEAST_KNOWN = 0.3
+"""The share of the frames that must have a reference under an offset."""
+SEARCH_STEPS, REACH = (0.05, 0.01, 0.002), 5.0
+"""Seconds: of the search from a guess, and how far it may go."""
 
 
 def _speeds(stamps_ns: Ints, values: Floats) -> tuple[int, Floats]:
@@ -45,18 +53,70 @@ def rough_offset(frames: tuple[Ints, Floats], reference: tuple[Ints, Floats]) ->
     return (start - reference_start + (best - len(b) + 1) * STEP_NS) / NS_PER_SECOND
 
 
-def refine_offset(truth_at: Callable[[float], Floats], estimate: Floats, guess: float) -> float:
-    """Return the offset near the guess at which the estimate's moves best match the truth's."""
+def _refined(
+    truth_at: Callable[[float], Floats], fit: Offsets, estimate: Floats, guess: float
+) -> float | None:
+    """Return the offset near the guess at which the estimate's moves best match the truth's.
+
+    If the match still improves at the end of the search, there is none.
+    """
 
     def cost(offset: float) -> float:
-        truth = truth_at(offset)
+        truth = fit.remove(truth_at(offset))
         known = poses.is_pose(truth)
-        if known.sum() < 0.3 * len(known):
+        if known.mean() < LEAST_KNOWN:
             return np.inf
         errors = poses.error(truth[known], estimate[known]) * WEIGHTS
         sizes = np.linalg.norm(errors - np.median(errors, 0), axis=1)
         return float(np.sort(sizes)[: len(sizes) * 3 // 4 + 1].mean())
 
-    for step in (0.05, 0.01, 0.002):
-        guess = min(guess + step * np.array([0, 1, -1, 2, -2, 3, -3, 4, -4]), key=cost)
-    return round(float(guess), 3)
+    start, near = guess, np.array([0, 1, -1, 2, -2, 3, -3, 4, -4])
+    for step in SEARCH_STEPS:
+        while True:
+            options = guess + step * near
+            best = int(np.argmin(list(map(cost, options))))
+            guess = float(options[best])
+            if abs(guess - start) > REACH:
+                return None
+            if abs(near[best]) < near.max():
+                break
+    return round(guess, 3)
+
+
+def find_offset(
+    truth_at: Callable[[float], Floats],
+    estimate: Floats,
+    given: float,
+    rough: float | None,
+    is_asked: bool,
+) -> float | None:
+    """Return the offset that fits clearly better than the given one, else that; None on failure."""
+    plain = Offsets(poses.IDENTITY, poses.IDENTITY, np.inf)
+
+    def fitted(offset: float) -> Offsets:
+        known = np.isfinite((truth := truth_at(offset))[:, 0])
+        if known.mean() < LEAST_KNOWN:
+            return plain
+        return fit_offsets(truth[known], estimate[known], world=True, body=True)
+
+    def left(offset: float, fit: Offsets) -> float:
+        known = np.isfinite((truth := fit.remove(truth_at(offset)))[:, 0])
+        return misfit(truth[known], estimate[known]) if known.mean() >= LEAST_KNOWN else np.inf
+
+    current = fitted(given)
+    starts = [(given, current), *([] if rough is None else [(rough, fitted(rough))])]
+    guess, fit = min(starts, key=lambda start: start[1].misfit)
+    if fit is plain:
+        return given
+    # Frames that were fitted under a wrong clock hide a part of its offset, so the two take turns.
+    for _ in range(ROUNDS):
+        if (best := _refined(truth_at, fit, estimate, guess)) is None or best == given:
+            return best
+        fit, moved, guess = fitted(best), abs(best - guess), best
+        if moved < SETTLED:
+            # Both offsets get the best of the fits, so that only the clock makes the difference.
+            before, after = (
+                min(left(at, f) for f in (current, fit, plain)) for at in (given, best)
+            )
+            return best if before > (1.0 if is_asked else GAIN) * after else given
+    return None

@@ -1,5 +1,6 @@
 """Find the true pose of each frame, and check that it measures the same thing as the estimate."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,28 +11,16 @@ from evidential_pose.geometry import poses
 from evidential_pose.geometry.interpolation import interpolate, usable_poses
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.manifest import CAVEATS, Caveat
-from evidential_pose.recordings.lineup.clock import refine_offset, rough_offset
+from evidential_pose.recordings.lineup.clock import find_offset, rough_offset
 from evidential_pose.recordings.lineup.drift import drift_size, without_drift
-from evidential_pose.recordings.lineup.offsets import WEIGHTS, Offsets, fit_offsets, misfit
+from evidential_pose.recordings.lineup.faults import held_rows, moves_on, stamp_faults, wrong_unit
+from evidential_pose.recordings.lineup.findings import Finding, advice, find_offsets, is_unrelated
 from evidential_pose.recordings.recording import STILL, Recording
 from evidential_pose.runtime.reasons import NO_REASON
 from evidential_pose.settings import LineupSettings
 
 CHECKED_ROWS = 1000
 MIN_ROWS = 50
-CLOCK_GAIN, FRAME_GAIN = 1.3, 3.0
-"""How many times a fit must shrink the median error to count as a finding."""
-SMALL_OFFSET = 0.1
-"""Metres. A smaller offset may be the estimator's own bias, which the model corrects."""
-
-
-class Finding(NamedTuple):
-    """Something other than noise between the estimate and the reference."""
-
-    kinds: tuple[str, ...]
-    text: str
-    serious: bool
-    """Whether it would be learned as noise."""
 
 
 class Lined(NamedTuple):
@@ -54,13 +43,13 @@ def line_up(
 ) -> Lined:
     """Interpolate the reference, fit what the settings ask for, and report what else is there."""
     job = _Job(recording, settings, symmetry or SymmetryGroup())
+    job.drop_held()
     truth = job.truth_at(settings.clock_offset)
-    still = (recording.sources.reference or "").startswith(STILL)
-    if not still and job.estimate is not None and "none" not in settings.align:
+    if not job.is_still and job.estimate is not None and "none" not in settings.align:
         truth = job.check(truth, job.estimate)
     if np.isnan(truth).all():
         raise job.no_overlap()
-    if still:
+    if job.is_still:
         truth = job.still_object(truth)
     seconds = (job.stamps - job.stamps[0]) / NS_PER_SECOND
     wanted = (settings.span[0] <= seconds.clip(0)) & (seconds < settings.span[1])
@@ -93,6 +82,12 @@ class _Job:
         self.stamps, self.estimate = recording.frames.stamps_ns, recording.frames.poses
         self.values = self.reference.values.copy()
         self.values[list(self.reference.faults)] = np.nan
+        self.frame_ids = recording.frame_id.lstrip("/"), recording.reference_frame_id.lstrip("/")
+        fixed = {name.lstrip("/") for name in recording.frames.fixed_frame_ids or ()}
+        self.is_still = (recording.sources.reference or "").startswith(STILL)
+        is_fixed = all(self.frame_ids) and self.frame_ids[1] in fixed - {self.frame_ids[0]}
+        self.cameras = recording.frames.cameras if is_fixed and not self.is_still else None
+        """These carry a reference that is given in the fixed frame into the poses' own."""
         self.findings: list[Finding] = []
         self.notes: list[str] = []
         self.caveats: list[Caveat] = []
@@ -104,15 +99,35 @@ class _Job:
     def truth_at(self, offset: float, rows: Ints | slice = slice(None)) -> Floats:
         stamps, times = self.stamps[rows] - round(offset * NS_PER_SECOND), self.reference.times_ns
         if self.reference.is_constant:
-            return np.tile(self.values, (len(stamps), 1))
-        return interpolate(times, self.values, stamps, self.settings.max_reference_gap)
+            truth = np.tile(self.values, (len(stamps), 1))
+        else:
+            truth = interpolate(times, self.values, stamps, self.settings.max_reference_gap)
+        if self.cameras is None:
+            return truth
+        return poses.compose(poses.inverse(self.cameras[rows]), truth)
+
+    def drop_held(self) -> None:
+        """Take out the rows in which the reference only repeats its last pose."""
+        (held, last), times = held_rows(self.values), self.reference.times_ns
+        if last < len(held) and not self.is_still and self.estimate is not None:
+            truth = self.truth_at(self.settings.clock_offset)
+            known = self.usable & np.isfinite(truth[:, 0])
+            is_last = self.stamps >= times[last] + self.settings.clock_offset * NS_PER_SECOND
+            estimate = self._alike(self.estimate[known], truth[known])
+            held[last:] = moves_on(truth[known], estimate, is_last[known])
+        if held.any():
+            self.values[held] = np.nan
+            self.notes.append(
+                f"the reference repeats its last pose in {held.sum()} rows, as motion capture "
+                "does when it loses the body; they are dropped"
+            )
 
     def _alike(self, values: Floats, to: Floats) -> Floats:
         """Return the poses without the spins and flips that the symmetry allows."""
         return self.symmetry.nearest(values, to)
 
     def _drift(self, truth: Floats, estimate: Floats) -> float:
-        """An object that is seen from a camera cannot drift. Its slow error is noise to learn."""
+        """An object that is tracked by the camera's motion cannot drift."""
         return 0.0 if self.recording.camera_type else drift_size(truth, estimate)
 
     def _wanted(self, kind: str) -> bool:
@@ -142,7 +157,8 @@ class _Job:
             for finding in self.findings
             if "clock" in finding.kinds
         ]
-        remedy = next(iter(clock), "pass --clock-offset, or raise max_reference_gap")
+        stuck = stamp_faults(self.stamps, self.stamps)
+        remedy = next(iter(stuck + clock), "pass --clock-offset, or raise max_reference_gap")
         return RecordingError(
             f"{self.recording.path}: no frame has a reference within "
             f"{self.settings.max_reference_gap:g} s. The frames span {spans[0]} and the reference "
@@ -151,6 +167,7 @@ class _Job:
 
     def check(self, truth: Floats, estimate: Floats) -> Floats:
         """Return the truth with the wanted fits applied. Later checks assume all earlier fits."""
+        self._check_units(truth, estimate)
         best = self._best_offset(estimate)
         ideal = truth
         if best is not None:
@@ -160,10 +177,16 @@ class _Job:
         known = self.usable & np.isfinite(ideal[:, 0])
         if known.sum() < MIN_ROWS:
             return truth
-        offsets, finding = self._offsets(ideal[known], self._alike(estimate[known], ideal[known]))
+        self._check_units(ideal, estimate)
+        drifts = bool(self._drift(ideal[known], estimate[known]))
+        alike = self._alike(estimate[known], ideal[known])
+        offsets, finding = find_offsets(ideal[known], alike, self.settings.align, drifts)
         if finding:
-            ideal = _mapped(offsets, ideal)
-            truth = _mapped(offsets, truth) if self._found(finding) else truth
+            ideal = offsets.remove(ideal)
+            if self._found(finding):
+                truth = offsets.remove(truth)
+                self.caveats.append(Caveat.FITTED)
+        self._check_frames(ideal[known], alike, fitted=finding is not None)
         size = self._drift(ideal[known], estimate[known])
         text = f"the estimate drifts, by {size:.3g} m in a quarter of the run, as odometry does"
         if (size or self._wanted("drift")) and self._found(Finding(("drift",), text, True)):
@@ -176,6 +199,25 @@ class _Job:
             )
         return truth
 
+    def _check_units(self, truth: Floats, estimate: Floats) -> None:
+        known = self.usable & np.isfinite(truth[:, 0])
+        if known.sum() >= MIN_ROWS and (fault := wrong_unit(truth[known], estimate[known])):
+            raise RecordingError(f"{self.recording.path}: {fault}")
+
+    def _check_frames(self, truth: Floats, estimate: Floats, fitted: bool) -> None:
+        """Two names may mean one frame, or two fixed ones, but not one that moves in the other."""
+        ours, theirs = self.frame_ids
+        if not (ours and theirs) or ours == theirs or self.cameras is not None:
+            return
+        names = f"the poses are in {ours!r} and the reference is in {theirs!r}"
+        if is_unrelated(truth, estimate, fitted):
+            raise RecordingError(
+                f"{self.recording.path}: {names}, and no fixed offset joins them; pass "
+                f"--camera /tf:{theirs}:{ours}, or give a reference in {ours!r}"
+            )
+        if fitted:
+            self.notes.append(names)
+
     def _best_offset(self, estimate: Floats) -> float | None:
         """Return the clock offset, if another than the given one fits clearly better."""
         rows = np.flatnonzero(self.usable)
@@ -183,69 +225,15 @@ class _Job:
             return None
         rows = rows[np.argsort(self.stamps[rows])[: 20 * CHECKED_ROWS]]
         rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
-        given, sample = self.settings.clock_offset, estimate[rows]
-
-        def fitted(offset: float) -> Offsets:
-            truth = self.truth_at(offset, rows)
-            known = np.isfinite(truth[:, 0])
-            if known.sum() < 0.3 * len(rows):
-                return Offsets(poses.IDENTITY, poses.IDENTITY, np.inf)
-            return fit_offsets(truth[known], sample[known], world=True, body=True)
-
-        current, rough = fitted(given), self._rough_offset()
-        starts = [(given, current), *([] if rough is None else [(rough, fitted(rough))])]
-        guess, offsets = min(starts, key=lambda start: start[1].misfit)
-        if offsets.misfit == np.inf:
-            return None
-        best = refine_offset(
-            lambda offset: _mapped(offsets, self.truth_at(offset, rows)), sample, guess
-        )
-        if best == given:
-            return None
-        # Both offsets get the better of the two fits, so that only the clock makes the difference.
-        fits = (current, fitted(best), Offsets(poses.IDENTITY, poses.IDENTITY, 0))
-        before, after = (
-            min(_misfit(_mapped(fit, self.truth_at(offset, rows)), sample) for fit in fits)
-            for offset in (given, best)
-        )
-        return best if before > (1.0 if self._wanted("clock") else CLOCK_GAIN) * after else None
-
-    def _offsets(self, truth: Floats, estimate: Floats) -> tuple[Offsets, Finding | None]:
-        """Return the simplest fixed offsets that explain the error, or else those asked for."""
-        asked = tuple(filter(self._wanted, ("world", "body")))
-        fits: dict[tuple[str, ...], Offsets] = {
-            kinds: fit_offsets(truth, estimate, world="world" in kinds, body="body" in kinds)
-            for kinds in ((), ("world",), ("body",), ("world", "body"))
-        }
-        least = min(fit.misfit for fit in fits.values())
-        singles = sorted([("world",), ("body",)], key=lambda kinds: fits[kinds].misfit)
-        kinds: tuple[str, ...] = next(
-            (k for k in singles if fits[k].misfit < 2 * least), ("world", "body")
-        )
-        # Drift blurs a change of frame, which then gains less.
-        gain = CLOCK_GAIN if self._drift(truth, estimate) else FRAME_GAIN
-        if asked and fits[asked].misfit < FRAME_GAIN * least:
-            kinds = asked
-        elif fits[()].misfit < gain * fits[kinds].misfit:
-            return fits[()], None
-        fit = fits[kinds]
-        parts = [
-            f"a fixed {kind} offset of {np.linalg.norm(pose[:3]):.3f} m and "
-            f"{np.degrees(poses.angle(pose)):.1f} degrees"
-            for kind, pose in (("world", fit.world), ("body", fit.body))
-            if kind in kinds
-        ]
-        if kinds == ("body",) and poses.angle(fit.body) > np.radians(175):
-            parts[0] += " (if the object looks the same after that turn, declare its symmetry)"
-        # A steady error along the parent's or the body's axes is what the model's bias removes.
-        errors = poses.error(truth, estimate)
-        steady = min(
-            float(np.median(np.linalg.norm((e - np.median(e, 0)) * WEIGHTS, axis=1)))
-            for e in (errors, poses.in_body(errors, estimate))
-        )
-        serious = misfit(truth, estimate) > SMALL_OFFSET or steady > FRAME_GAIN * fit.misfit
-        text = f"the reference differs from the estimate by {' and '.join(parts)}"
-        return fit, Finding(kinds, text, serious)
+        truth_at, is_asked = partial(self.truth_at, rows=rows), self._wanted("clock")
+        given = self.settings.clock_offset
+        best = find_offset(truth_at, estimate[rows], given, self._rough_offset(), is_asked)
+        if best is None and is_asked:
+            raise RecordingError(
+                f"{self.recording.path}: the motion does not show the reference's clock offset; "
+                "give it with --clock-offset"
+            )
+        return None if best == given else best
 
     def still_object(self, camera: Floats) -> Floats:
         """Return the object's mean pose in the fixed frame, as the moving camera sees it."""
@@ -260,23 +248,3 @@ class _Job:
         truth[known] = poses.compose(poses.inverse(camera[known]), mean)
         self.caveats.append(Caveat.STILL)
         return truth
-
-
-def _misfit(truth: Floats, estimate: Floats) -> float:
-    known = np.isfinite(truth[:, 0])
-    return misfit(truth[known], estimate[known]) if known.mean() >= 0.3 else np.inf
-
-
-def _mapped(offsets: Offsets, truth: Floats) -> Floats:
-    known, result = np.isfinite(truth[:, 0]), truth.copy()
-    if known.any():
-        result[known] = offsets.remove(truth[known])
-    return result
-
-
-def advice(findings: list[Finding], settings: LineupSettings) -> str:
-    """Return the findings and the option that fits them, as one line."""
-    kinds = dict.fromkeys(
-        [*settings.align, *(kind for finding in findings for kind in finding.kinds)]
-    )
-    return f"{'; '.join(f.text for f in findings)}. Pass --align {','.join(kinds)} to fit this"

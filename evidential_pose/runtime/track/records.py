@@ -81,7 +81,6 @@ def marks_record(spans: int) -> np.dtype[np.void]:
         changes=("f4", 3 * TESTS),
         range=("f4", (1,)),
         aspect=("f4", 3),  # The viewing ray in the body.
-        position=("f8", 3),
         candidates=("f4", (6, 2 + spans)),  # The input, each span, and the window's median.
         doubts=("f4", (3, 2 + spans)),  # How far each lags behind the newest poses, by group.
         velocity=("f4", (6, 1)),  # In each period.
@@ -96,9 +95,7 @@ PLACE = _record(
     anchor=("f8", 7),  # In the camera's frame.
     axes=("f8", (6, 6)),  # The rotation from the axes of all steps to the camera's.
     given=("f8", 6),  # The step to the input.
-    jitter=("f8", 6),  # The median squared step of late.
     roughness="f8",  # The step that noise alone would make now, in units.
-    noise=("f8", 2),  # The same in metres and in radians.
     shifts=("f8", (TESTS, 3)),  # What the tests for a move found.
     moved=("f8", 6),  # How far the object went, if a move is suspected at this frame.
     slip=("f8", 2),  # How far the camera's pose jumped: metres, radians.

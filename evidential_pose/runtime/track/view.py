@@ -36,7 +36,6 @@ MEDIAN = 15
 """Poses in the running median."""
 LAG = 6
 """Poses between the ends of a sample of velocity. A step spoils so many: under half of MEDIAN."""
-JITTER_SPAN = 9
 OLDEST = 4.0 * WINDOW
 """Periods. Older poses are marked as this old, which bounds the logits."""
 FINE = 0.25
@@ -98,8 +97,8 @@ def _median(values: Floats, count: int) -> float:
 
 
 @kernel
-def _trend(count: int, view: Record, place: Record, scratch: Floats) -> None:
-    """Fill in the window's median, its velocity and its jitter."""
+def _trend(count: int, view: Record, scratch: Floats) -> None:
+    """Fill in the window's median and its velocity."""
     past, ages = view.past, view.ages[0]
     lag = max(1, min(LAG, count // 3))
     for axis in range(6):
@@ -111,10 +110,6 @@ def _trend(count: int, view: Record, place: Record, scratch: Floats) -> None:
         for age in range(size):
             scratch[age] = (past[axis, age] - past[axis, age + lag]) / (ages[age + lag] - ages[age])
         view.velocity[axis, 0] = _median(scratch, size)
-        size = min(count - 1, JITTER_SPAN)
-        for age in range(size):
-            scratch[age] = (past[axis, age] - past[axis, age + 1]) ** 2
-        place.jitter[axis] = _median(scratch, size)
 
 
 @kernel
@@ -231,18 +226,16 @@ def describe(
     store(place.given, _step_to(pose_in(newest.pose), anchor, into))
     for index in range(len(spans)):
         store(view.candidates[:, 1 + index], _step_to(pose_in(spans[index].pose), anchor, into))
-    _trend(state.count, view, place, scratch)
+    _trend(state.count, view, scratch)
     _marks(state, window, view)
     _span_marks(state, newest, spans, view)
     _doubts(state, newest, spans, into, place.roughness, view)
     for test in range(TESTS):
         for group in range(3):
             view.changes[3 * test + group] = math.log1p(place.shifts[test, group])
-    typical = _typical_step(state)
-    place.noise[0], place.noise[1] = place.roughness * typical[0], place.roughness * typical[1]
 
     position, turn = compose(inverse(camera), pose_in(spans[1].pose))  # Steadier than an input.
     aspect = rotate(conjugate(multiply(turn, look_alike)), scaled(position, 1 / length(position)))
     view.range[0] = math.log(length(seen[0]) + 0.1)
     for axis in range(3):
-        view.aspect[axis], view.position[axis] = aspect[axis], seen[0][axis]
+        view.aspect[axis] = aspect[axis]

@@ -1,0 +1,90 @@
+"""Measure what is normal for an estimator, by serving its own recordings."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Records
+from evidential_pose.learning.dataset import Run, beginnings
+from evidential_pose.model.file import Model
+from evidential_pose.model.normal import LAG_SHARES, LEAST_HOPS, NEVER, Normal
+from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
+from evidential_pose.runtime.crosscheck.doubt import USUAL_GAIN
+from evidential_pose.runtime.engines import open_engine
+from evidential_pose.runtime.predictor import task_of
+
+CHUNK = 512
+LEVEL, MARGIN = 0.998, 1.15
+"""A limit is this margin over this quantile."""
+LEAST = 3.0
+"""Standard deviations: no limit is lower. Those on means are lower by their shares."""
+WIDEST = 1.5
+"""A further margin on a limit that takes no account of the noise."""
+COMMON_LEVEL = 0.99
+"""Steady departures are common up to this quantile of all frames."""
+QUIET = 1e-3
+"""Of the least noise in training. A camera that stands still may well see a hundredth of it."""
+LOUD_LEVEL = 0.99
+"""Noise is loud beyond this quantile of each axis, on average over three."""
+
+
+def with_normal(model: Model, runs: Sequence[Run]) -> Model:
+    """Return the model with measured limits in place of the assumed ones."""
+    served = _served(model, beginnings(runs))
+    normal, tracking = model.manifest.normal, model.manifest.tracking
+    if tracking and tracking.follows_camera:  # The motion that was assumed is the camera's.
+        normal = normal.model_copy(update=dict.fromkeys(("stride", "swerve"), (0.0, 0.0)))
+
+    def measured(**changes: Floats) -> Records:
+        nonlocal normal
+        normal = Normal.model_validate(dict(normal) | {k: v.tolist() for k, v in changes.items()})
+        check = CrossCheck(model.manifest.model_copy(update={"normal": normal}))
+        found = []
+        for run, predictions in served:
+            check.reset()
+            found.append(check.amend(run.frames, predictions.copy()))
+        return np.concatenate(found)
+
+    def limits(values: Floats, least: Floats | float) -> Floats:
+        return np.asarray(MARGIN * np.quantile(values, LEVEL, 0)).clip(least)
+
+    # Each round depends on what the one before has found.
+    floor = 1e-6 * np.array(normal.calm)
+    found = measured(noise=np.median(measured()["noise"], 0).clip(floor))
+    found = measured(
+        loudest=np.quantile(found["noise"], LOUD_LEVEL, 0).clip(floor),
+        gain_limits=np.quantile(found["gains"], LOUD_LEVEL, 0).clip(USUAL_GAIN),
+        leap_limits=limits(found["leaps"], LEAST),
+        burst_limits=limits(found["bursts"], LEAST),
+        hop_limits=np.full(2, NEVER),
+        departure_limits=limits(found["departures"], LEAST),
+        widest=WIDEST
+        * limits(np.abs(found["departure"]), LEAST * np.sqrt(np.add(normal.noise, normal.calm))),
+        lag_limits=limits(found["lags"][:, :1], LEAST).repeat(len(LAG_SHARES), 0),
+    )
+    truth = np.concatenate([run.truth[run.known] for run in runs])
+    ranges = np.linalg.norm(truth[:, :3], axis=1)
+    seen = tracking and normal.is_seen
+    steady = np.abs(found["departure"]) * (found["lags"][:, 1] > LEAST)
+    least = np.quantile(found["latest"].reshape(-1, 2, 3).sum(2), 1 - LEVEL, 0)
+    changes = {
+        "hop_limits": limits(found["hop_counts"], LEAST_HOPS).tolist(),
+        "quietest": (QUIET * least * bool(seen)).tolist(),
+        "common": np.quantile(steady, COMMON_LEVEL, 0).tolist(),
+        "lag_limits": limits(found["lags"], LEAST * np.array(LAG_SHARES)[:, None]).tolist(),
+        "ranges": (ranges.min(), ranges.max()) if seen else (0, NEVER),
+    }
+    normal = Normal.model_validate(dict(normal) | changes)
+    return replace(model, manifest=model.manifest.model_copy(update={"normal": normal}))
+
+
+def _served(model: Model, runs: Sequence[Run]) -> list[tuple[Run, Records]]:
+    task, engine, served = task_of(model), open_engine(model, "cpu"), []
+    for run in runs:
+        task.reset()
+        starts = range(0, len(run.frames), CHUNK)
+        views = (task.view(run.frames.select(slice(start, start + CHUNK))) for start in starts)
+        parts = [task.predict(view, engine(view.inputs), model.calibration) for view in views]
+        served.append((run, np.concatenate(parts)))
+    return served
