@@ -50,7 +50,7 @@ def _measure(state: Record, one: Record, found: Record) -> None:
     store(found.departure, (rotate(turn, shift), rotate(turn, spin)))
     for axis in range(6):
         fine, calm, departure = found.fine[axis], state.calm[axis], found.departure[axis]
-        found.gains[axis] = found.settled[axis] / one.covariance[axis, axis]
+        found.gains[axis] = found.noise[axis] / one.covariance[axis, axis]
         found.departures[axis] = abs(departure) / math.sqrt(fine + calm)
         # An input that is rough just now is no witness against the filter.
         lag, most = departure / math.sqrt(found.sudden[axis] + calm), state.lag_limits[0, axis]
@@ -69,15 +69,15 @@ def _follow_noise(state: Record, one: Record, found: Record, start: int, extra: 
     """
     level = gain = 0.0
     for i in range(start, start + 3):
-        level += found.settled[i] / state.loudest[i] / 3
+        level += found.noise[i] / state.loudest[i] / 3
         gain += found.gains[i] / state.gain_limits[i] / 3
     loudness = max(level, gain)
     for i in range(start, start + 3):
         # A filter gains less on noise that it has never seen.
         share = _ramp(loudness) * min(USUAL_GAIN * math.sqrt(loudness) / state.gain_limits[i], 1.0)
-        if found.settled[i] > TWO_MODES * found.fine[i] and not state.is_erratic[start // 3]:
+        if found.noise[i] > TWO_MODES * found.fine[i] and not state.is_erratic[start // 3]:
             share = max(share, state.hops[start // 3] > state.hop_limits[start // 3] / 2)
-        extra[i, i] += max(share * found.settled[i] - one.covariance[i, i], 0.0)
+        extra[i, i] += max(share * found.noise[i] - one.covariance[i, i], 0.0)
 
 
 @kernel
@@ -95,6 +95,20 @@ def _swept(state: Record, found: Record, start: int) -> float:
         sweeps |= state.follows_camera and state.variances[HOLD, i] > SWEEPING * found.noise[i]
     state.sweeps[half] += HABIT_RATE * (sweeps - state.sweeps[half])
     return float(found.lags[1, start : start + 3].max() / SWEPT * (state.sweeps[half] > HABIT))
+
+
+@kernel
+def _stays_apart(state: Record, found: Record, start: int) -> bool:
+    """Say whether the input agrees with its own past far better than with the output.
+
+    Training's bursts raise every learned limit, so this takes no account of them.
+    """
+    leap = min(length(vector_at(found.leap, start)), length(vector_at(found.step, start)))
+    for i in range(start, start + 3):
+        usual = EDGE * math.sqrt(state.noise[i] + state.calm[i])
+        if abs(found.departure[i]) > max(2 * usual, 2 * leap, EDGE * state.common[i]):
+            return True
+    return False
 
 
 @kernel
@@ -119,13 +133,14 @@ def _weigh(
         trust *= _ramp(apart / length(vector_at(found.leap, start)) / 2)
     state.habits[half] += HABIT_RATE * (trust * _ramp(lag) - state.habits[half])
     share = trust * _ramp(max(lag, state.habits[half] / HABIT))
+    is_steady = not state.is_erratic[half] and _stays_apart(state, found, start)
     _add_outer(found.leap, start, _ramp(leap) / EDGE**2, extra)
     _add_outer(found.departure, start, _ramp(departure) * (1 - share) + share / EDGE**2, extra)
     for i in range(start, start + 3):
         ordinary = (state.lag_limits[0, i] / EDGE) ** 2 * (found.noise[i] + state.calm[i])
         extra[i, i] += share * max(ordinary, found.sudden[i])
         back[i] = -share * found.departure[i]
-        odd[1, i] = found.departure[i] * (departure >= 1) * (1 - share)
+        odd[1, i] = found.departure[i] * (departure >= 1 or is_steady) * (1 - share)
 
 
 @kernel

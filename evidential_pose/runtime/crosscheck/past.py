@@ -94,7 +94,8 @@ def _leap(state: Record, misses: Floats, out: Record) -> None:
                 best, least = way, size
         for axis in range(start, start + 3):
             variance = min(state.variances[best, axis], state.variances[NEAREST, axis])
-            variance, miss = min(variance, state.loudest[axis]), misses[best, axis]
+            variance = min(variance, state.loudest[axis], CLIP * _latest(state, axis, SETTLED))
+            miss = misses[best, axis]
             out.leap[axis], out.step[axis] = miss, misses[HOLD, axis]
             out.bursts[axis] = abs(miss) / math.sqrt(variance * misses[best, 6] + state.calm[axis])
             # A leap out of the blue is rarer than one in a burst, and so has a lower limit.
@@ -137,10 +138,10 @@ def _noise(state: Record, out: Record) -> None:
         noise = math.inf
         for way in range(PARABOLA + 1):
             noise = min(noise, state.variances[way, axis])
+        noise = min(noise, CLIP * _latest(state, axis, SETTLED))  # A burst may have just ended.
         out.noise[axis], out.fine[axis] = noise, min(noise, state.variances[NEAREST, axis])
         out.latest[axis] = _latest(state, axis, SUDDEN)
         out.sudden[axis] = max(noise, out.latest[axis])
-        out.settled[axis] = min(noise, CLIP * _latest(state, axis, SETTLED))
 
 
 @kernel

@@ -52,7 +52,6 @@ MEASURES = np.dtype(
         ("fine", *_AXES),  # The same, less any hopping.
         ("latest", *_AXES),  # That of the last few frames alone.
         ("sudden", *_AXES),  # The larger of that and the first.
-        ("settled", *_AXES),  # The first, or less if the noise has fallen since.
         ("leap", *_AXES),  # From where the input was heading to where it is.
         ("step", *_AXES),  # From the input before.
         ("followed", *_AXES),  # From the output before to the output.
