@@ -116,6 +116,7 @@ def main() -> None:
     parser.add_argument("--tolerance", nargs=2, type=float, default=(0.05, 0.26))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--no-camera", action="store_true")
+    parser.add_argument("--untrained", action="store_true", help="score that model; give --seeds 1")
     parser.add_argument(
         "--peers", nargs="*", choices=METHODS, default=(), help="for the first seed"
     )
@@ -134,7 +135,11 @@ def main() -> None:
             others, tested = [i for i in range(len(runs)) if i % 3 != fold], runs[fold::3]
             train = [recordings[i] for i in others]
             settings = ep.TrainingSettings(seed=seed)
-            model = ep.train([r.path for r in train], settings, sources=sources, progress=False)
+            model = (
+                ep.load_model("untrained")
+                if args.untrained
+                else ep.train([r.path for r in train], settings, sources=sources, progress=False)
+            )
             errors = np.concatenate(
                 [poses.error(runs[i].truth, runs[i].given)[runs[i].known] for i in others]
             )

@@ -15,12 +15,15 @@
     # exceeds this.
     max_position_std: .inf
     max_rotation_std: .inf
+    # For the untrained model: the standard deviation of the bias that it allows for. Across and
+    # along the viewing ray, as shares of the range; then in radians.
+    bias_allowance: [0.006, 0.025, 0.035]
     # Take over after this long without input (s). auto is 3 of the model's periods, or 0.5.
     input_timeout: auto
     # Take over when a stamp is older than this on arrival (s). auto is the timeout plus 0.5, and
     # passes stamps on another clock, such as a replayed bag's.
     max_age: auto
-    # For this long a silent estimator means look again, and then call a person (s).
+    # For this long a passing cause, or silence, means look again, and then call a person (s).
     patience: 5.0
     # Good estimates in a row that it takes to bring the flag down.
     recovery_frames: 3
@@ -31,4 +34,5 @@
     planar_output: false  # also publish ~/pose_planar
     pose_target: ""       # a pair on /tf, such as "camera:tag_3", or a detection's class or id
     camera_target: ""     # the fixed frame and the camera on /tf, such as "base:camera"
+    object_names: ""      # several objects of one array, such as "can_1,can_2,box"
     feature_fields: ""    # fields of the message on input/features, such as "score,area"

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from evidential_pose.api import evaluate, evaluate_topic, predict, train
+    from evidential_pose.api import calibrate, evaluate, evaluate_topic, predict, train
     from evidential_pose.errors import EvidentialPoseError
     from evidential_pose.learning.regressor import fit, fit_many
     from evidential_pose.model.file import Model, load_model
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Names load on first use, so that the node and `--help` import only what they need.
 _MODULES = {
-    "api": ("evaluate", "evaluate_topic", "predict", "train"),
+    "api": ("calibrate", "evaluate", "evaluate_topic", "predict", "train"),
     "errors": ("EvidentialPoseError",),
     "runtime.estimates": ("Estimate", "Estimates"),
     "recordings.estimates_file": ("save_estimates",),
@@ -61,6 +61,7 @@ __all__ = [
     "Tolerance",
     "TrainingSettings",
     "action_for",
+    "calibrate",
     "evaluate",
     "evaluate_topic",
     "fit",

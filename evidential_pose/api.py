@@ -17,7 +17,7 @@ from evidential_pose.runtime.predictor import Predictor
 from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
 if TYPE_CHECKING:
-    from evidential_pose.evaluation.evaluation import Evaluation
+    from evidential_pose.evaluation.evaluation import Evaluation, Findings
 
 Recordings = PathLike | Sequence[PathLike]
 logger = logging.getLogger("evidential_pose")
@@ -63,6 +63,21 @@ def train(
         return train_model(dataset, settings, device, bar.update)
 
 
+def calibrate(
+    model: Model,
+    recordings: Recordings,
+    *,
+    sources: Sources | None = None,
+    lineup: LineupSettings | None = None,
+) -> Model:
+    """Return the model with its calibration and threshold refitted to new runs. Needs no torch."""
+    from evidential_pose.learning.recalibrate import recalibrated
+
+    like = model.manifest.inputs
+    runs = [_told(read_recording(path, sources, like=like)) for path in _paths(recordings)]
+    return recalibrated(model, runs, lineup or lineup_for(model))
+
+
 def frames_for(model: Model, recording: PathLike, sources: Sources | None) -> Frames:
     """Read the streams that a model takes."""
     return _told(
@@ -96,16 +111,27 @@ def evaluate(
     sources: Sources | None = None,
     lineup: LineupSettings | None = None,
     device: str = "auto",
-) -> "Evaluation":
-    """Score a model on recordings that have a reference pose, lined up as in training."""
+) -> "Findings":
+    """Score a model on recordings, lined up as in training. With no reference, check the camera."""
+    from evidential_pose.evaluation.checkup import Checkup
     from evidential_pose.evaluation.scoring import Scoring
 
     predictor = Predictor(model, settings, device)
-    scoring = Scoring(model, predictor.settings.tolerance, lineup or lineup_for(model))
+    job: Scoring | Checkup | None = None
+    tolerance, lineup = predictor.settings.tolerance, lineup or lineup_for(model)
     for path in _paths(recordings):
         recording = read_recording(path, sources, like=model.manifest.inputs)
-        scoring.add(recording, predictor.stream(recording.frames))
-    return scoring.result()
+        if job is None:
+            job = (
+                Scoring(model, tolerance, lineup)
+                if recording.reference
+                else Checkup(model, tolerance)
+            )
+        elif isinstance(job, Checkup) and recording.reference:
+            raise RecordingError(f"{path} has a reference, unlike the first; evaluate them apart")
+        job.add(recording, predictor.stream(recording.frames))
+    assert job
+    return job.result()
 
 
 def evaluate_topic(

@@ -109,12 +109,16 @@ class TakeoverSettings(Settings):
     """Take over when the standard deviation along any direction exceeds this (m)."""
     max_rotation_std: Positive = math.inf
     """Take over when the standard deviation about any axis exceeds this (rad)."""
+    bias_allowance: tuple[Annotated[float, Field(ge=0, le=10)], ...] = Field(
+        default=(0.006, 0.025, 0.035), min_length=3, max_length=3
+    )
+    """For `untrained`: its bias's std across and along the ray (shares of range), and in rad."""
     input_timeout: Positive | Literal["auto"] = "auto"
     """Take over after this long without input (s); auto is 3 of the model's periods, or 0.5."""
     max_age: Positive | Literal["auto"] = "auto"
     """Take over when a stamp is older than this on arrival (s); auto is the timeout plus 0.5."""
     patience: float = Field(default=5.0, ge=0)
-    """For this long a silent estimator means look again, and then call a person (s)."""
+    """For this long a passing cause, or silence, means look again, and then call a person (s)."""
     recovery_frames: int = Field(default=3, ge=1, le=1000)
     """Good estimates in a row that it takes to bring the flag down."""
     latch: bool = False

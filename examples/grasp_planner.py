@@ -48,6 +48,7 @@ def move(client: PlannerClient, seconds: float) -> str:
         if client.takeover:
             return "aborted: takeover"
         time.sleep(0.01)
+    client.report(success=True)  # A real planner would ask its gripper.
     return "grasped"
 
 

@@ -26,10 +26,11 @@ ROLES = {
     "camera": "The camera's pose in a fixed frame, if it is not on /tf",
 }
 ARGUMENTS = {
-    "model": (None, "The file that `evidential-pose train` wrote"),
+    "model": (None, "The file that `evidential-pose train` wrote, or `untrained`"),
     **{f"{role}_topic": (f"input/{role}", meaning) for role, meaning in ROLES.items()},
     "config": (str(CONFIG), "A parameter file with the takeover thresholds"),
     "namespace": ("", "The node's namespace"),
+    "rviz": ("false", "Also start RViz, with the node's markers"),
 }
 
 
@@ -102,7 +103,10 @@ def _node(context: LaunchContext) -> list[Node]:
         remappings=[(f"input/{role}", given[f"{role}_topic"]) for role in ROLES],
         output="screen",
     )
-    return [node]
+    if not yaml.safe_load(given["rviz"]):
+        return [node]
+    layout = ["--display-config", str(CONFIG.with_suffix(".rviz"))]
+    return [node, Node(package="rviz2", executable="rviz2", namespace=namespace, arguments=layout)]
 
 
 def generate_launch_description() -> LaunchDescription:

@@ -18,6 +18,8 @@ from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
 NODE = [sys.executable, "-m", "evidential_pose.ros.main"]
+COMPILING = 150
+"""Seconds for a first start, in which a fresh install compiles its kernels."""
 _numbers = itertools.count()
 
 
@@ -68,7 +70,7 @@ class Probe:
             self.executor.spin_once(0.01)
 
     def wait_until_ready(self):
-        self.wait(lambda: self.reasons and self.got["takeover"] and self.got["risk"])
+        self.wait(lambda: self.reasons and self.got["takeover"] and self.got["risk"], COMPILING)
         self.wait(lambda: all(listener.get_publisher_count() for listener in self.listeners))
 
     def wait_for_reason(self, text):
@@ -106,7 +108,7 @@ class Probe:
 
 
 @contextmanager
-def probe_for(command, namespace=None, **options):
+def probe_for(command, namespace=None, ready=True, **options):
     """Start `command(namespace)`, and yield a probe once the node in that namespace answers."""
     namespace = namespace or f"/test{next(_numbers)}"
     context = Context()
@@ -114,7 +116,8 @@ def probe_for(command, namespace=None, **options):
     probe = Probe(context, namespace)
     with subprocess.Popen(command(namespace), **options) as probe.process:
         try:
-            probe.wait_until_ready()
+            if ready:
+                probe.wait_until_ready()
             yield probe
         finally:
             probe.process.terminate()
@@ -122,8 +125,8 @@ def probe_for(command, namespace=None, **options):
             rclpy.shutdown(context=context)
 
 
-def live_node(model, *arguments, program=NODE, namespace=None, **parameters):
+def live_node(model, *arguments, program=NODE, namespace=None, ready=True, **parameters):
     words = [*program, "--ros-args", "-p", f"model:={model}", *arguments]
     for name, value in ({"device": "cpu"} | parameters).items():
         words += ["-p", f"{name}:={value}"]
-    return probe_for(lambda namespace: [*words, "-r", f"__ns:={namespace}"], namespace)
+    return probe_for(lambda namespace: [*words, "-r", f"__ns:={namespace}"], namespace, ready)

@@ -11,7 +11,14 @@ def test_the_shipped_config_lists_every_setting_at_its_default():
     values = yaml.safe_load((ROOT / "config/evidential_pose.yaml").read_text())["/**"][
         "ros__parameters"
     ]
-    fixed = ("device", "planar_output", "pose_target", "camera_target", "feature_fields")
+    fixed = (
+        "device",
+        "planar_output",
+        "pose_target",
+        "camera_target",
+        "feature_fields",
+        "object_names",
+    )
     shipped = ep.TakeoverSettings(**{k: v for k, v in values.items() if k not in fixed})
     assert shipped == ep.TakeoverSettings()
     assert shipped.model_dump(exclude_unset=True) == shipped.model_dump()

@@ -69,6 +69,32 @@ def train(
 
 
 @app.command()
+def calibrate(
+    model: options.ModelPath,
+    recordings: options.RecordingPaths,
+    output: Annotated[Path, Option(help="The new model file to write.")],
+    pose: options.Pose = None,
+    features: options.Features = None,
+    image: options.Image = None,
+    camera: options.Camera = None,
+    reference: options.Reference = None,
+    align: options.Align = None,
+    clock_offset: options.ClockOffset = None,
+    span: options.Span = None,
+) -> None:
+    """Refit a model's calibration and threshold to new recordings that have a reference pose."""
+    from evidential_pose import Sources, api, load_model
+
+    loaded = load_model(model)
+    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
+    remembered = loaded.manifest.inputs.sources
+    check_output(output, [model, *options.files_of(recordings, sources, remembered)])
+    lineup = options.lineup_settings(api.lineup_for(loaded), align, clock_offset, span)
+    api.calibrate(loaded, recordings, sources=sources, lineup=lineup).save(output)
+    print(f"Wrote {output}.")
+
+
+@app.command()
 def predict(
     model: options.ModelPath,
     recording: options.RecordingPath,
@@ -79,6 +105,7 @@ def predict(
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
+    bias_allowance: options.Bias = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -90,7 +117,7 @@ def predict(
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
     from evidential_pose.runtime.estimates import checked_stream
 
-    settings = options.takeover_settings(half_widths, grasp, max_risk)
+    settings = options.takeover_settings(half_widths, grasp, max_risk, bias_allowance)
     loaded, sources = (
         load_model(model),
         Sources(pose=pose, features=features, image=image, camera=camera),
@@ -98,11 +125,13 @@ def predict(
     check_output(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
     )
-    rows = checked_stream(stream, bool(loaded.manifest.inputs.camera_type))
+    rows = checked_stream(stream, loaded.manifest.inputs.takes_camera)
     rows = "pose" if check_suffix(output) == ".mcap" else rows
     frames = api.frames_for(loaded, recording, sources)
     save_estimates(
-        chain.from_iterable(Predictor(loaded, settings, device).stream(frames, rows)), output
+        chain.from_iterable(Predictor(loaded, settings, device).stream(frames, rows)),
+        output,
+        settings.tolerance,
     )
     print(f"Wrote the results for {len(frames)} frames to {output}.")
 
@@ -120,6 +149,7 @@ def evaluate(
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
+    bias_allowance: options.Bias = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -130,10 +160,10 @@ def evaluate(
     clock_offset: options.ClockOffset = None,
     span: options.Span = None,
 ) -> None:
-    """Score a model, or a recorded topic, on recordings that have a reference pose."""
+    """Score a model, or a recorded topic, on recordings. With no reference, check the camera."""
     from evidential_pose import LineupSettings, Sources, api, load_model
 
-    settings = options.takeover_settings(half_widths, grasp, max_risk)
+    settings = options.takeover_settings(half_widths, grasp, max_risk, bias_allowance)
     sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
     if not topic and len(paths) < 2:
         raise SettingsError("name a model and a recording, or a recording and its --topic")

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 Six = tuple[float, float, float, float, float, float]
 Seven = tuple[float, float, float, float, float, float, float]
 
-ModelPath = Annotated[Path, Argument(help="A file that `train` wrote.")]
+ModelPath = Annotated[Path, Argument(help="A file that `train` wrote, or `untrained`.")]
 RecordingPath = Annotated[Path, Argument(help="A bag, or a folder of text files.")]
 RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text files.")]
 Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
@@ -53,11 +53,18 @@ Grasp = Annotated[
     Seven | None,
     Option(metavar="X Y Z QX QY QZ QW", help="The grasp frame, relative to the object."),
 ]
+Bias = Annotated[
+    tuple[float, float, float] | None,
+    Option(metavar="ACROSS ALONG RADIANS", help="The bias that `untrained` allows for."),
+]
 MaxRisk = Annotated[float | None, Option(help="The highest accepted risk. [default: 0.05]")]
 
 
 def takeover_settings(
-    half_widths: Six | None, grasp: Seven | None, max_risk: float | None
+    half_widths: Six | None,
+    grasp: Seven | None,
+    max_risk: float | None,
+    bias_allowance: tuple[float, float, float] | None,
 ) -> "TakeoverSettings":
     """Return the default settings with the given options applied."""
     from evidential_pose.settings import TakeoverSettings
@@ -65,6 +72,7 @@ def takeover_settings(
     given = {"half_widths": half_widths, "grasp_pose": grasp, "max_risk": max_risk}
     return TakeoverSettings().updated(
         {f"tolerance.{name}": value for name, value in given.items() if value is not None}
+        | ({"bias_allowance": bias_allowance} if bias_allowance else {})
     )
 
 

@@ -1,6 +1,7 @@
 """The result of an evaluation, as text, JSON or a page."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,35 +14,19 @@ from evidential_pose.settings import Tolerance
 
 
 @dataclass(frozen=True)
-class Evaluation:
-    """Figures pooled over some recordings."""
+class Findings:
+    """A verdict, and figures pooled over some recordings."""
 
     recordings: list[str]
     tolerance: Tolerance
     verdict: Verdict
     figures: dict[str, Any]
     warnings: list[str]
-    scored: Scored
-    constant: Floats
 
     def summary(self) -> str:
         """Return the verdict, the figures and the warnings as lines of text."""
-        rows = [("", "this", "constant"), *table(self.figures)]
-        lines = [self.verdict.headline, *(f"- {point}" for point in self.verdict.points), ""]
-        lines += [f"{name:44}{ours:>18}{theirs:>10}".rstrip() for name, ours, theirs in rows]
-        if self.figures["thresholds"]:
-            lines += ["", choices.TITLE]
-            lines += ["".join(f"{cell:>16}" for cell in row) for row in self.threshold_table()]
-            lines += ["", self.suggested_parameters()]
-        return "\n".join([*lines, *(f"Warning: {warning}" for warning in self.warnings)])
-
-    def threshold_table(self) -> list[list[str]]:
-        """Return what other tolerances and levels would accept, as rows of text."""
-        return choices.grid(self.figures["thresholds"])
-
-    def suggested_parameters(self) -> str:
-        """Return a parameter file for the node."""
-        return choices.suggestion(self.figures["thresholds"], self.tolerance)
+        lines = [self.verdict.headline, *(f"- {point}" for point in self.verdict.points)]
+        return "\n".join([*lines, *self._tables(), *(f"Warning: {w}" for w in self.warnings)])
 
     def save_json(self, path: PathLike) -> None:
         """Write the verdict and the figures."""
@@ -52,8 +37,43 @@ class Evaluation:
 
     def save_report(self, path: PathLike) -> None:
         """Write the HTML page."""
-        from evidential_pose.evaluation import plots, report
+        from evidential_pose.evaluation.report import render
 
-        charts = plots.charts(self.scored, self.figures, self.constant, self.tolerance.max_risk)
         with atomic_path(path) as scratch:
-            scratch.write_text(report.render(self, charts), encoding="utf-8", errors="replace")
+            scratch.write_text(render(self, self._charts()), encoding="utf-8", errors="replace")
+
+    def _tables(self) -> list[str]:
+        return []
+
+    def _charts(self) -> Mapping[str, bytes]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Evaluation(Findings):
+    """Those of recordings that have a reference."""
+
+    scored: Scored
+    constant: Floats
+
+    def _tables(self) -> list[str]:
+        rows = [("", "this", "constant"), *table(self.figures)]
+        lines = ["", *(f"{name:44}{ours:>18}{theirs:>10}".rstrip() for name, ours, theirs in rows)]
+        if self.figures["thresholds"]:
+            lines += ["", choices.TITLE]
+            lines += ["".join(f"{cell:>16}" for cell in row) for row in self.threshold_table()]
+            lines += ["", self.suggested_parameters()]
+        return lines
+
+    def threshold_table(self) -> list[list[str]]:
+        """Return what other tolerances and levels would accept, as rows of text."""
+        return choices.grid(self.figures["thresholds"])
+
+    def suggested_parameters(self) -> str:
+        """Return a parameter file for the node."""
+        return choices.suggestion(self.figures["thresholds"], self.tolerance)
+
+    def _charts(self) -> Mapping[str, bytes]:
+        from evidential_pose.evaluation.plots import charts
+
+        return charts(self.scored, self.figures, self.constant, self.tolerance.max_risk)

@@ -49,6 +49,19 @@ def runs(marks: Bools) -> tuple[Ints, Ints]:
     return edges[::2], edges[1::2]
 
 
+def interruptions(takeover: Bools, calls: Bools, seconds: float) -> dict[str, Any]:
+    """Count the takeovers after the start: those that call a person, and mere pauses."""
+    starts, ends = runs(takeover)
+    called, hours = np.r_[0, np.cumsum(calls)], max(seconds, 1e-9) / 3600
+    is_call, takeovers = called[ends] > called[starts], int((starts > 0).sum())
+    return {
+        "takeovers": takeovers,
+        "takeovers_per_hour": takeovers / hours,
+        "calls_per_hour": int(is_call.sum()) / hours,
+        "pauses_per_hour": int(((starts > 0) & ~is_call).sum()) / hours,
+    }
+
+
 def _episodes(scored: Scored) -> dict[str, Any]:
     """An episode is a run of misses. It is missed if the flag is down for most of it."""
     starts, ends = runs(scored.missed)
@@ -58,10 +71,8 @@ def _episodes(scored: Scored) -> dict[str, Any]:
     caught = 2 * (frames[ends] - frames[starts]) <= ends - starts
     exposures = seconds[ends] - seconds[starts]
     delays = exposures[caught]
-    takeovers = int((runs(scored.takeover)[0] > 0).sum())
     return {
-        "takeovers": takeovers,
-        "takeovers_per_hour": 3600 * takeovers / max(float(scored.seconds[-1]), 1e-9),
+        **interruptions(scored.takeover, scored.calls, float(scored.seconds[-1])),
         "episodes": len(starts),
         "missed_episodes": int((~caught).sum()),
         "longest_accepted_miss": float(exposures.max(initial=0)),

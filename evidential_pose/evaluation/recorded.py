@@ -18,8 +18,9 @@ from evidential_pose.recordings.reading import NONE, open_container
 from evidential_pose.recordings.series import Series
 from evidential_pose.runtime.estimates import Estimates
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
-from evidential_pose.settings import Tolerance
+from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.patience import Patience
 from evidential_pose.takeover.risk import RiskModel
 
 CHUNK = 8192
@@ -50,7 +51,7 @@ def _estimates(
     recording: Recording, streams: dict[str, Series], tolerance: Tolerance
 ) -> Iterator[Estimates]:
     lead, box = streams.pop("covariance"), Box(tolerance)
-    usable_count = 0
+    usable_count, patience, waits = 0, Patience(), TakeoverSettings().patience
     for start in range(0, len(lead.values), CHUNK):
         rows = slice(start, start + CHUNK)
         pose, matrices = (
@@ -86,10 +87,14 @@ def _estimates(
             else np.full_like(matrices, np.nan)
             for name in ("aleatoric", "epistemic")
         )
+        stamps = recording.frames.stamps_ns[rows]
         yield replace(
-            Estimates.refused(recording.frames.stamps_ns[rows]),
+            Estimates.refused(stamps),
             risk=risk,
             reasons=reasons,
+            actions=[
+                patience.note(r, waits, t) for r, t in zip(reasons, stamps.tolist(), strict=True)
+            ],
             poses=pose,
             covariance=matrices,
             aleatoric=aleatoric,

@@ -17,7 +17,7 @@ def render(evaluation: Any, charts: Mapping[str, bytes]) -> str:
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template("report.html").render(
         e=evaluation,
-        rows=table(evaluation.figures),
+        rows=table(evaluation.figures) if charts else [],
         charts={name: base64.b64encode(png).decode() for name, png in charts.items()},
         title=TITLE,
         amount=amount,

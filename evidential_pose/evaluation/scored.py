@@ -31,6 +31,8 @@ class Scored(NamedTuple):
     """(n, 2, 2): aleatoric and epistemic, each as the RMS over position and over rotation."""
     risk: Singles
     takeover: Bools
+    calls: Bools
+    """Where a person is called."""
     missed: Bools
     input_missed: Bools
 
@@ -84,6 +86,7 @@ def score_frames(
         term_stds=spread(np.sqrt(terms.reshape(-1, 2, 2, 3).mean(-1))),
         risk=estimates.risk[known].astype(np.float32),
         takeover=estimates.takeover[known],
+        calls=(np.array(estimates.actions) == "call_person")[known],
         missed=misses(body_errors),
         input_missed=misses(poses.in_body(input_errors, given)),
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import RecordingError
+from evidential_pose.evaluation.checkup import camera_fault
 from evidential_pose.evaluation.choices import Sample, tabulate
 from evidential_pose.evaluation.evaluation import Evaluation
 from evidential_pose.evaluation.metrics import figures
@@ -34,7 +35,7 @@ class Scoring:
         self._names: list[str] = []
         self._parts: list[Scored] = []
         self._caveats = list(model.manifest.summary.caveats if model else ())
-        self._warnings = [f"in training, {CAVEATS[caveat]}" for caveat in self._caveats]
+        self._warnings = [f"of the model: {CAVEATS[caveat]}" for caveat in self._caveats]
         self._trained_on = False
         self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup()
         self._samples: list[Sample] = []
@@ -45,12 +46,12 @@ class Scoring:
         lined = line_up(recording, self._lineup, self._symmetry)
         truth, notes = lined.truth, [*recording.notes, *lined.told(self._lineup)]
         self._caveats += lined.caveats
-        if self._was_trained_on(recording):
+        if self._model and self._model.was_trained_on(recording.fingerprint(), self._lineup):
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True
         given, box = recording.frames.poses, Box(self._tolerance, self._symmetry.free_axis)
         self._stride = self._stride or 1 + int(np.isfinite(truth[:, 0]).sum()) // SAMPLED
-        parts, start, reason = [], 0, ""
+        parts, start, reason, fault = [], 0, "", ""
         for estimates in chunks:
             rows = slice(start, start := start + len(estimates.risk))
             parts.append(
@@ -63,8 +64,9 @@ class Scoring:
                 )
             )
             self._sample(estimates, np.flatnonzero(np.isfinite(truth[rows, 0])), parts[-1])
-            reason = estimates.reasons[-1]
+            reason, fault = estimates.reasons[-1], camera_fault(estimates) or fault
         scored = concatenate(parts)
+        notes += [fault] * bool(fault)
         if not scored.answered.any():
             notes.append(f"no frame has both an estimate and a reference (the last: {reason})")
         self._names.append(str(recording.path))
@@ -80,15 +82,6 @@ class Scoring:
         errors = scored.body_errors[eligible].astype(np.float64)
         self._samples.append(Sample(eligible, chosen, covariances, errors))
 
-    def _was_trained_on(self, recording: Recording) -> bool:
-        if (
-            not self._model
-            or recording.fingerprint() not in self._model.manifest.summary.recordings
-        ):
-            return False
-        starts, ends = zip(self._model.manifest.lineup.span, self._lineup.span, strict=True)
-        return max(starts) < min(ends)
-
     def result(self) -> Evaluation:
         """Return the pooled evaluation."""
         scored, self._parts = end_to_end(self._parts), []
@@ -98,7 +91,8 @@ class Scoring:
         found = figures(scored, constant, max_risk)
         sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
         found["thresholds"] = []
-        if self._model and Caveat.DRIFT not in self._model.manifest.summary.caveats:
+        own = self._model.manifest.summary.caveats if self._model else ()
+        if self._model and not {Caveat.DRIFT, Caveat.UNTRAINED} & set(own):
             found["thresholds"] = tabulate(self._model, sample, self._tolerance)
         verdict = judge(found, max_risk, self._trained_on, self._caveats)
         return Evaluation(
@@ -107,8 +101,8 @@ class Scoring:
 
     def _constant(self, scored: Scored) -> Floats:
         """Return the constant covariance to beat: from training, or else from these very errors."""
-        if self._model:
+        if self._model and self._model.graph:
             return np.reshape(self._model.manifest.summary.constant_covariance, (6, 6))
-        errors = scored.errors[scored.answered].astype(np.float64)
+        errors = scored.input_errors[scored.answered].astype(np.float64)
         moment = errors.T @ errors / len(errors)
         return np.asarray(moment + np.diag(1e-9 * moment.diagonal() + 1e-12))

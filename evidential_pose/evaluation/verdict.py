@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from evidential_pose.model.manifest import Caveat
 from evidential_pose.takeover.box import AXIS_NAMES
 
+MOST_CALLS = 12
+"""In an hour. With one every five minutes, a person can do nothing else."""
+
 
 class Verdict(NamedTuple):
     """Whether to rely on the output, and why."""
@@ -27,6 +30,7 @@ def judge(
         f"The flag accepts {f['accepted']:.1%} of frames; {f['missed_when_accepted']:.1%} of those "
         f"miss the tolerance, against the {100 * max_risk:g}% allowed.",
     ]
+    points.append(workload(f))
     biased = [
         f"{amount(bias, axis)} on {AXIS_NAMES[axis]} (noise {amount(noise, axis)})"
         for axis, (bias, noise) in enumerate(zip(*f["input_error"].values(), strict=True))
@@ -75,12 +79,25 @@ def judge(
             "caution",
             "Not verified: a still object's own mean hides its bias, which is only allowed for.",
         ),
+        (
+            f["calls_per_hour"] > MOST_CALLS,
+            "caution",
+            "Safe, but a person could not keep up with its calls.",
+        ),
         (f["coverage"] > 0.99, "caution", "Safe, but the covariance is larger than it need be."),
     ]
     grade, headline = next(
         (case[1:] for case in cases if case[0]), ("good", "Trustworthy on runs like these.")
     )
     return Verdict(grade, headline, points)
+
+
+def workload(f: dict[str, Any]) -> str:
+    """Say how often the robot stops."""
+    return (
+        f"In an hour it would call a person {f['calls_per_hour']:.0f} times, and pause to look "
+        f"again {f['pauses_per_hour']:.0f} times."
+    )
 
 
 def amount(value: float, axis: int) -> str:
@@ -101,7 +118,8 @@ def table(f: dict[str, Any]) -> list[tuple[str, str, str]]:
         ("Autonomy at the best cut on risk", f"{f['autonomy']:.1%}", f"{c['autonomy']:.1%}"),
         ("Accepted by the flag", f"{f['accepted']:.1%}", ""),
         ("Missed when accepted", f"{f['missed_when_accepted']:.1%}", ""),
-        ("Takeovers per hour", f"{f['takeovers_per_hour']:.0f}", ""),
+        ("Calls for a person per hour", f"{f['calls_per_hour']:.0f}", ""),
+        ("Pauses per hour", f"{f['pauses_per_hour']:.0f}", ""),
         (
             "Episodes out of tolerance, mostly unflagged",
             f"{f['missed_episodes']} of {f['episodes']}",

@@ -1,7 +1,6 @@
 """Pose arithmetic on (..., 7) arrays, which broadcast. A row of NaN gives NaN."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,9 +86,15 @@ def matrices(poses: ArrayLike) -> Floats:
 
 def from_matrices(positions: ArrayLike, turns: Floats) -> Floats:
     """Return the poses whose rotations are nearest to (..., 3, 3) matrices."""
-    from scipy.spatial.transform import Rotation
-
-    quaternions: Any = Rotation.from_matrix(turns).as_quat()
+    # The quaternion is the leading eigenvector of Davenport's matrix. Importing SciPy for it would
+    # stall a node.
+    trace, back = np.trace(turns, axis1=-2, axis2=-1), turns.swapaxes(-1, -2)
+    matrix = np.empty((*turns.shape[:-2], 4, 4))
+    matrix[..., :3, :3] = turns + back - trace[..., None, None] * np.eye(3)
+    matrix[..., 3, :3] = matrix[..., :3, 3] = (turns - back)[..., [2, 0, 1], [1, 2, 0]]
+    matrix[..., 3, 3] = trace
+    quaternions = np.linalg.eigh(matrix)[1][..., -1]
+    quaternions = np.where(quaternions[..., 3:] < 0, -quaternions, quaternions)
     return np.concatenate([np.asarray(positions, np.float64), quaternions], -1)
 
 

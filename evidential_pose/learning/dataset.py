@@ -92,13 +92,17 @@ def beginnings(runs: Sequence[Run]) -> list[Run]:
     return parts
 
 
-def build_dataset(recordings: Sequence[Recording], settings: TrainingSettings) -> Dataset:
-    """Screen the frames and pair them with the reference."""
+def build_dataset(
+    recordings: Sequence[Recording],
+    settings: TrainingSettings,
+    like: InputDescription | None = None,
+) -> Dataset:
+    """Screen the frames, as a model of these inputs would if one is given, and add the truth."""
     # A recording given twice would sit in two folds, and flatter the calibration.
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
     lined = _line_up_all(recordings, settings.lineup, SymmetryGroup(settings.symmetries))
-    description = _describe(recordings, np.concatenate([line.truth for line in lined]))
+    description = like or _describe(recordings, np.concatenate([line.truth for line in lined]))
     description = description.model_copy(update={"symmetries": settings.symmetries})
     screened = (
         _screened(r, line.truth, description) for r, line in zip(recordings, lined, strict=True)

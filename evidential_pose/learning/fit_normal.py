@@ -1,18 +1,19 @@
 """Measure what is normal for an estimator, by serving its own recordings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Records
+from evidential_pose.arrays import Arrays, Floats, Records
 from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.file import Model
 from evidential_pose.model.normal import LAG_SHARES, LEAST_HOPS, NEVER, Normal
 from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
 from evidential_pose.runtime.crosscheck.doubt import USUAL_GAIN
 from evidential_pose.runtime.engines import open_engine
-from evidential_pose.runtime.predictor import task_of
+from evidential_pose.runtime.stages import task_of
 
 CHUNK = 512
 LEVEL, MARGIN = 0.998, 1.15
@@ -25,13 +26,24 @@ COMMON_LEVEL = 0.99
 """Steady departures are common up to this quantile of all frames."""
 QUIET = 1e-3
 """Of the least noise in training. A camera that stands still may well see a hundredth of it."""
+VIEW_MARGIN, LEAST_VIEW_LIMIT = 2.0, 3.0
+"""Views disagree in whole runs, of which there are few, so the limit is well over the worst."""
 LOUD_LEVEL = 0.99
 """Noise is loud beyond this quantile of each axis, on average over three."""
 
 
+class Served(NamedTuple):
+    """What the stages make of some frames."""
+
+    places: Records
+    outputs: Arrays
+    predictions: Records
+
+
 def with_normal(model: Model, runs: Sequence[Run]) -> Model:
     """Return the model with measured limits in place of the assumed ones."""
-    served = _served(model, beginnings(runs))
+    short = beginnings(runs)
+    results = [np.concatenate([p.predictions for p in parts]) for parts in served(model, short)]
     normal, tracking = model.manifest.normal, model.manifest.tracking
     if tracking and tracking.follows_camera:  # The motion that was assumed is the camera's.
         normal = normal.model_copy(update=dict.fromkeys(("stride", "swerve"), (0.0, 0.0)))
@@ -41,7 +53,7 @@ def with_normal(model: Model, runs: Sequence[Run]) -> Model:
         normal = Normal.model_validate(dict(normal) | {k: v.tolist() for k, v in changes.items()})
         check = CrossCheck(model.manifest.model_copy(update={"normal": normal}))
         found = []
-        for run, predictions in served:
+        for run, predictions in zip(short, results, strict=True):
             check.reset()
             found.append(check.amend(run.frames, predictions.copy()))
         return np.concatenate(found)
@@ -69,6 +81,7 @@ def with_normal(model: Model, runs: Sequence[Run]) -> Model:
     steady = np.abs(found["departure"]) * (found["lags"][:, 1] > LEAST)
     least = np.quantile(found["latest"].reshape(-1, 2, 3).sum(2), 1 - LEVEL, 0)
     changes = {
+        "view_limit": max(VIEW_MARGIN * found["disagreement"].max(), LEAST_VIEW_LIMIT),
         "hop_limits": limits(found["hop_counts"], LEAST_HOPS).tolist(),
         "quietest": (QUIET * least * bool(seen)).tolist(),
         "common": np.quantile(steady, COMMON_LEVEL, 0).tolist(),
@@ -79,12 +92,16 @@ def with_normal(model: Model, runs: Sequence[Run]) -> Model:
     return replace(model, manifest=model.manifest.model_copy(update={"normal": normal}))
 
 
-def _served(model: Model, runs: Sequence[Run]) -> list[tuple[Run, Records]]:
-    task, engine, served = task_of(model), open_engine(model, "cpu"), []
+def served(model: Model, runs: Sequence[Run]) -> Iterator[list[Served]]:
+    """Pass each run through the model as the node would, short of the cross-check, in chunks."""
+    task, engine = task_of(model), open_engine(model, "cpu")
     for run in runs:
         task.reset()
-        starts = range(0, len(run.frames), CHUNK)
-        views = (task.view(run.frames.select(slice(start, start + CHUNK))) for start in starts)
-        parts = [task.predict(view, engine(view.inputs), model.calibration) for view in views]
-        served.append((run, np.concatenate(parts)))
-    return served
+        parts = []
+        for start in range(0, len(run.frames), CHUNK):
+            view = task.view(run.frames.select(slice(start, start + CHUNK)))
+            outputs = {name: values.copy() for name, values in engine(view.inputs).items()}
+            parts.append(
+                Served(view.places, outputs, task.predict(view, outputs, model.calibration))
+            )
+        yield parts

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 
 from evidential_pose.arrays import Floats
-from evidential_pose.geometry import poses
-from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.calibrate import Calibrated, calibrate, judged, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
@@ -17,18 +15,18 @@ from evidential_pose.learning.dataset import Dataset
 from evidential_pose.learning.export import export_graph
 from evidential_pose.learning.fit_normal import with_normal
 from evidential_pose.learning.graph import Graph
+from evidential_pose.learning.held_out import Held, holdout_of, unseen_in
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.seeding import seeded
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
 from evidential_pose.learning.tasks.regress import RegressTraining
-from evidential_pose.model.file import Holdout, Model
+from evidential_pose.model.file import Model
 from evidential_pose.model.manifest import Manifest, Summary
 from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.tasks import Correct
 from evidential_pose.settings import TrainingSettings
 
-HOLDOUT_ROWS = 4096
 SIMPLER_GAIN = 0.03
 """By this share a model must be sharper than the simpler one after it. Less than that is luck."""
 TRAININGS: dict[str, type[Training]] = {
@@ -41,7 +39,7 @@ TRAININGS: dict[str, type[Training]] = {
 
 class _Outcome(NamedTuple):
     fitted: Fitted
-    terms: Terms[Floats]
+    held: Held
     calibrated: Calibrated
 
 
@@ -55,7 +53,8 @@ def train_model(
         options = (training.fit_thesis if settings.method == "thesis" else training.fit)(advance)
     outcomes = list(map(_calibrated, options))
     sizes = [one.calibrated.size - SIMPLER_GAIN * k for k, one in enumerate(outcomes)]
-    fitted, terms, calibrated = outcomes[int(np.argmin(sizes))]
+    fitted, own, calibrated = outcomes[int(np.argmin(sizes))]
+    terms = own.terms
 
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()
@@ -70,13 +69,15 @@ def train_model(
         Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(),
         inputs.symmetry(),
     )
-    held = [(examples, terms)]
+    held = [own]
     if dataset.set_aside and fitted.tracking:
         unseen = training.examples(Correct(inputs, fitted.tracking), dataset.set_aside)
         with torch.no_grad():
-            held.append((unseen, as_arrays(Terms(**graph(unseen.inputs)))))
-    head = fit_miss_head(_holdout(held[:1], calibration, symmetry), calibrated.predictive, symmetry)
-    holdout = _holdout(held, calibration, symmetry)
+            held.append(_held(unseen, as_arrays(Terms(**graph(unseen.inputs)))))
+    head = fit_miss_head(
+        holdout_of(held[:1], calibration, symmetry), calibrated.predictive, symmetry
+    )
+    holdout = holdout_of(held, calibration, symmetry)
     manifest = Manifest(
         inputs=inputs,
         lineup=settings.lineup,
@@ -95,34 +96,16 @@ def train_model(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
-    return with_normal(model, dataset.runs).allowing_for(training.unseen())
+    return with_normal(model, dataset.runs).allowing_for(unseen_in(dataset))
 
 
 def _calibrated(fitted: Fitted) -> _Outcome:
-    found, places = out_of_fold(fitted.members, fitted.problem), fitted.examples.places
-    terms, neutral = (
-        as_arrays(replace(found, point=fitted.to_step(found.point))),
-        Calibration.neutral(6),
-    )
-    errors = poses.error(fitted.examples.truth, neutral.apply(places, terms, np.zeros(3))["pose"])
-    errors = (errors[:, None] @ places["axes"])[:, 0]
+    found, examples = out_of_fold(fitted.members, fitted.problem), fitted.examples
+    held = _held(examples, as_arrays(replace(found, point=fitted.to_step(found.point))))
     if not fitted.calibrated:
-        return _Outcome(fitted, terms, judged(neutral, terms, errors))
-    return _Outcome(fitted, terms, calibrate(terms, errors, fitted.examples.groups, fitted.floors))
+        return _Outcome(fitted, held, judged(Calibration.neutral(6), held.terms, held.errors()))
+    return _Outcome(fitted, held, calibrate(held.terms, held.errors(), held.groups, fitted.floors))
 
 
-def _holdout(
-    held: list[tuple[Examples, Terms[Floats]]], calibration: Calibration, symmetry: SymmetryGroup
-) -> Holdout:
-    """Return evenly spaced results for frames that their network had not seen."""
-    every = np.concatenate([calibration.apply(e.places, t, symmetry.free_axis) for e, t in held])
-    kept = np.linspace(0, len(every) - 1, min(len(every), HOLDOUT_ROWS)).astype(np.int64)
-    found = every[kept]
-    truth = symmetry.nearest(np.concatenate([e.truth for e, _ in held])[kept], found["pose"])
-    return Holdout(
-        poses=found["pose"].copy(),
-        errors=poses.in_body(poses.error(truth, found["pose"]), found["pose"]),
-        covariances=found["in_body"].copy(),
-        groups=np.concatenate([e.groups for e, _ in held])[kept],
-        stride=len(every) / len(kept),
-    )
+def _held(examples: Examples, terms: Terms[Floats]) -> Held:
+    return Held(examples.places, terms, examples.truth, examples.groups)

@@ -16,9 +16,10 @@ POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CLOCK = "rosgraph_msgs/msg/Clock"
 BOOL = "std_msgs/msg/Bool"
+STRING = "std_msgs/msg/String"
 FLOAT32 = "std_msgs/msg/Float32"
 
-_LITTLE_ENDIAN = b"\x00\x01\x00\x00"
+LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 _STAMP = struct.Struct("<4siI")
 
 
@@ -31,7 +32,7 @@ def _string(text: str, alignment: int) -> bytes:
 
 def header(stamp_ns: int, frame_id: str) -> bytes:
     """Return the start of a stamped message whose next field is a float64."""
-    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND)) + _string(frame_id, 8)
+    return _STAMP.pack(LITTLE_ENDIAN, *divmod(stamp_ns, NS_PER_SECOND)) + _string(frame_id, 8)
 
 
 def doubles(values: Sequence[float] | Floats) -> bytes:
@@ -41,7 +42,7 @@ def doubles(values: Sequence[float] | Floats) -> bytes:
 
 def float64_array(values: Sequence[float] | Floats) -> bytes:
     """Return a Float64MultiArray with no layout."""
-    return _LITTLE_ENDIAN + struct.pack("<III4x", 0, 0, len(values)) + doubles(values)
+    return LITTLE_ENDIAN + struct.pack("<III4x", 0, 0, len(values)) + doubles(values)
 
 
 def compressed_image(stamp_ns: int, frame_id: str, kind: str, data: bytes) -> bytes:
@@ -57,14 +58,19 @@ def compressed_image(stamp_ns: int, frame_id: str, kind: str, data: bytes) -> by
 
 def clock(time_ns: int) -> bytes:
     """Return a Clock."""
-    return _STAMP.pack(_LITTLE_ENDIAN, *divmod(time_ns, NS_PER_SECOND))
+    return _STAMP.pack(LITTLE_ENDIAN, *divmod(time_ns, NS_PER_SECOND))
 
 
 def boolean(value: bool) -> bytes:
     """Return a Bool."""
-    return _LITTLE_ENDIAN + (b"\x01" if value else b"\x00") + bytes(3)
+    return LITTLE_ENDIAN + (b"\x01" if value else b"\x00") + bytes(3)
+
+
+def string(text: str) -> bytes:
+    """Return a String."""
+    return LITTLE_ENDIAN + _string(text, 4)
 
 
 def float32(value: float) -> bytes:
     """Return a Float32."""
-    return _LITTLE_ENDIAN + struct.pack("<f", value)
+    return LITTLE_ENDIAN + struct.pack("<f", value)

@@ -9,7 +9,7 @@ import numpy as np
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages import images, parts
-from evidential_pose.messages.detections import DETECTIONS, DetectionFollower
+from evidential_pose.messages.detections import ARRAYS, ArrayFollower
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.runtime.reasons import Kind, Reason
@@ -52,8 +52,8 @@ def decoder_for(role: str, message_type: str, selector: str) -> Decoder | None:
     """Return a new decoder, or None if the type cannot serve this role with this selector."""
     if role in POSE_ROLES and message_type == TF_MESSAGE:
         return TransformFollower(selector)
-    if role in POSE_ROLES and message_type == DETECTIONS:
-        return DetectionFollower(selector)
+    if role in POSE_ROLES and message_type in ARRAYS:
+        return ArrayFollower([selector])
     decode = None if selector else DECODERS[role].get(message_type)
     if selector and role == "features":
         decode = partial(_fields, [re.findall(r"\w+", path) for path in selector.split(",")])

@@ -17,6 +17,8 @@ class Part(NamedTuple):
     frame_id: str = ""
     fault: Reason = NO_REASON
     child_frame_id: str = ""
+    covariance: Any = None
+    """The message's 36 entries."""
 
 
 def stamp_of(header: Any) -> int:
@@ -24,9 +26,11 @@ def stamp_of(header: Any) -> int:
     return int(header.stamp.sec * NS_PER_SECOND + header.stamp.nanosec)
 
 
-def _pose(header: Any, p: Any, q: Any, fault: Reason = NO_REASON, child: str = "") -> Part:
+def _pose(
+    header: Any, p: Any, q: Any, fault: Reason = NO_REASON, child: str = "", covariance: Any = None
+) -> Part:
     values = p.x, p.y, p.z, q.x, q.y, q.z, q.w
-    return Part(stamp_of(header), values, header.frame_id, fault, child.lstrip("/"))
+    return Part(stamp_of(header), values, header.frame_id, fault, child.lstrip("/"), covariance)
 
 
 def covariant_part(header: Any, pose: Any, child: str = "") -> Part:
@@ -38,7 +42,7 @@ def covariant_part(header: Any, pose: Any, child: str = "") -> Part:
         if variance < LOST_VARIANCE
         else Reason(Kind.LOST, f"the input's variance is {variance:g}")
     )
-    return _pose(header, pose.pose.position, pose.pose.orientation, fault, child)
+    return _pose(header, pose.pose.position, pose.pose.orientation, fault, child, pose.covariance)
 
 
 def pose_part(message: Any) -> Part:

@@ -1,5 +1,6 @@
 """The model file: a NumPy archive that holds no pickle. docs/model-format.md describes it."""
 
+import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,10 +20,11 @@ from evidential_pose.geometry.poses import (
     moved,
 )
 from evidential_pose.limits import MAX_MODEL_BYTES
-from evidential_pose.model import format1
+from evidential_pose.model import format1, untrained
 from evidential_pose.model.manifest import FORMAT_VERSION, Caveat, Manifest, Predictive
 from evidential_pose.model.normal import Normal, unseen_bias
 from evidential_pose.runtime.calibration import Calibration
+from evidential_pose.settings import LineupSettings
 
 
 class Holdout(NamedTuple):
@@ -69,6 +71,16 @@ class Model:
     """Format 1 has its own inside the graph, and a neutral one here."""
     holdout: Holdout
 
+    def was_trained_on(self, fingerprint: str, lineup: LineupSettings) -> bool:
+        """Say whether the model has seen any of this span of a recording."""
+        starts, ends = zip(self.manifest.lineup.span, lineup.span, strict=True)
+        return fingerprint in self.manifest.summary.recordings and max(starts) < min(ends)
+
+    def fingerprint(self) -> str:
+        """Identify the model by its content."""
+        parts = self.graph, self.manifest.model_dump_json().encode(), self.holdout.errors.tobytes()
+        return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
     def allowing_for(self, unseen: Floats) -> "Model":
         """Return the model with a bias of these variances in its covariances and its holdout."""
         held = self.holdout
@@ -84,6 +96,8 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model; an existing file is replaced only by a complete one."""
+        if not self.graph:
+            raise ModelError(f"there is nothing to save; name the model as `{untrained.NAME}`")
         arrays: dict[str, Any] = {
             "manifest": np.frombuffer(self.manifest.model_dump_json(indent=1).encode(), np.uint8),
             "graph": np.frombuffer(self.graph, np.uint8),
@@ -94,8 +108,16 @@ class Model:
             np.savez_compressed(file, **arrays)
 
 
+def untrained_model(has_camera: bool = False) -> Model:
+    """Return the model that has no graph and no held-out errors."""
+    empty = Holdout(np.zeros((0, 7)), np.zeros((0, 6)), np.zeros((0, 6, 6)), np.zeros(0, np.int64))
+    return Model(untrained.untrained_manifest(has_camera), b"", Calibration.neutral(6), empty)
+
+
 def load_model(path: PathLike) -> Model:
-    """Read a model file. Every part is checked against its checksum."""
+    """Read a model file, checking every part against its checksum; or return `untrained`."""
+    if str(path) == untrained.NAME:
+        return untrained_model()
     try:
         file = Path(path).open("rb")  # noqa: SIM115
     except OSError as error:

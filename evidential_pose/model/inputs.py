@@ -46,6 +46,13 @@ class InputDescription(BaseModel):
     frozen_after: int | None = None
     """Like frames in a row that mean a stuck estimator; None where repeats were normal."""
     symmetries: tuple[Symmetry, ...] = ()
+    is_open: bool = False
+    """Nothing was trained on: any pose stream will do, with or without camera and covariance."""
+
+    @property
+    def takes_camera(self) -> bool:
+        """Whether the camera's pose is used where it is given."""
+        return bool(self.camera_type) or self.is_open
 
     def symmetry(self) -> SymmetryGroup:
         """Return the object's symmetry."""

@@ -46,6 +46,7 @@ class Caveat(Enum):
     STILL = "still"
     FITTED = "fitted"
     DRIFT = "drift"
+    UNTRAINED = "untrained"
 
 
 DRIFT_MEMORY = 5.0
@@ -54,6 +55,7 @@ CAVEATS = {
     Caveat.STILL: "the reference is the still object's own mean pose, so a constant bias cannot "
     "be seen this way",
     Caveat.FITTED: "an offset was fitted to each recording, which also hides the estimator's bias",
+    Caveat.UNTRAINED: "the model is untrained, so nothing has verified its covariance or its flag",
     Caveat.DRIFT: f"the covariance covers only errors faster than {DRIFT_MEMORY:g} s, not drift",
 }
 

@@ -84,6 +84,8 @@ class Normal(Declared):
     """The variance of a bias that training's reference could not show. It is always added."""
     is_erratic: tuple[bool, bool] = (False, False)
     """Its position, or its rotation, is too often grossly wrong to speak against the filter."""
+    view_limit: Positive = NEVER
+    """For how far the views of a still object disagree in a way that the camera explains."""
     is_seen: bool = False
     """The poses are those of an object before a camera, and not those of a robot in a map."""
     ranges: tuple[float, Positive] = (0.0, NEVER)

@@ -9,10 +9,16 @@ from pydantic_core import to_json
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError
 from evidential_pose.files import PathLike, atomic_path
+from evidential_pose.messages import cdr
+from evidential_pose.messages.markers import MARKER_ARRAY, serialise_markers
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
 from evidential_pose.recordings.bag_writer import write_mcap
 from evidential_pose.runtime.estimates import Estimate
+from evidential_pose.settings import Tolerance
 
+NODE = "/evidential_pose/"
+MARKER_PERIOD_NS = 100_000_000
+"""As often as the node draws them."""
 MATRICES = ("cov", "aleatoric", "epistemic")
 COLUMNS = (
     *("t", "x", "y", "z", "qx", "qy", "qz", "qw", "risk", "takeover", "reason"),
@@ -28,19 +34,34 @@ def check_suffix(path: PathLike) -> str:
     return suffix
 
 
-def save_estimates(estimates: Iterable[Estimate], path: PathLike) -> None:
-    """Write a .csv or an .mcap file; an existing one is replaced only by a complete one."""
+def save_estimates(
+    estimates: Iterable[Estimate], path: PathLike, tolerance: Tolerance | None = None
+) -> None:
+    """Write a .csv, or an .mcap whose markers show the tolerance. An old file is replaced whole."""
     if check_suffix(path) == ".mcap":
-        types = {f"/evidential_pose/{name}": kind for name, kind in OUTPUT_TYPES.items()}
-        messages = (
-            (f"/evidential_pose/{name}", estimate.stamp_ns, data)
-            for estimate in estimates
-            for name, data in serialise(estimate).items()
-        )
-        write_mcap(path, types, messages, latched=["/evidential_pose/takeover"])
+        kinds = OUTPUT_TYPES | {"action": cdr.STRING, "markers": MARKER_ARRAY}
+        types = {NODE + name: kind for name, kind in kinds.items()}
+        latched = [f"{NODE}takeover", f"{NODE}action"]
+        write_mcap(path, types, _messages(estimates, tolerance or Tolerance()), latched)
         return
     with atomic_path(path) as scratch, scratch.open("wb") as file:
         file.writelines(_csv_lines(estimates))
+
+
+def _messages(
+    estimates: Iterable[Estimate], tolerance: Tolerance
+) -> Iterator[tuple[str, int, bytes]]:
+    action, slot, last = "", None, None
+    for estimate in estimates:
+        messages, last = serialise(estimate), last if estimate.pose is None else estimate
+        if estimate.action != action:
+            messages["action"] = cdr.string(estimate.action)
+        if estimate.action != action or slot != estimate.stamp_ns // MARKER_PERIOD_NS:
+            now = {name: getattr(estimate, name) for name in ("stamp_ns", "reason", "action")}
+            messages["markers"] = serialise_markers((last or estimate)._replace(**now), tolerance)
+        action, slot = estimate.action, estimate.stamp_ns // MARKER_PERIOD_NS
+        for name, data in messages.items():
+            yield NODE + name, estimate.stamp_ns, data
 
 
 def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:

@@ -92,7 +92,8 @@ def _choose(
     """Take the named source, else the one that the model remembers, else the default."""
     needed = [] if like is None else [*like.types, *["camera"] * bool(like.camera_type)]
     roles = [*(needed or (*INPUT_ROLES, "camera")), *["reference"] * reference]
-    if like and sources.camera not in (None, NONE) and not like.camera_type:
+    roles += ["camera"] * bool(like and like.is_open)
+    if like and sources.camera not in (None, NONE) and not like.takes_camera:
         raise RecordingError("the model was trained without a camera; train one with --camera")
     names = {role: name for role, name in sources if name and role in roles}
     for role in roles:
@@ -179,6 +180,7 @@ def _join(streams: Mapping[str, Series], values: Mapping[str, Floats]) -> Frames
         faults,
         images=values.get("image"),
         child_frame_ids=lead.child_frame_ids,
+        covariances=lead.covariances,
     )
 
 

@@ -33,6 +33,7 @@ class Series:
     is_constant: bool = False
     """Whether its one row holds at all times."""
     child_frame_ids: list[str] | None = None
+    covariances: NDArray[Any] | None = None
 
     @property
     def times_ns(self) -> Ints:
@@ -59,6 +60,7 @@ class SeriesBuilder:
         self._values = array("d")
         self._frame_ids: list[str] = []
         self._children: list[str] = []
+        self._covariances = bytearray()
         self._faults: dict[int, Reason] = {}
 
     def __len__(self) -> int:
@@ -78,7 +80,15 @@ class SeriesBuilder:
         self._lengths.append(len(part.values))
         self._values.extend(part.values)
         self._frame_ids.append(sys.intern(part.frame_id))
+        if part.covariance is not None:  # Rows that had none stay zero, which means none.
+            self._covariances += bytes(288 * (len(self) - 1) - len(self._covariances))
+            self._covariances += np.asarray(part.covariance, np.float64).tobytes()
         self._children.append(sys.intern(part.child_frame_id))
+
+    def _stated(self) -> NDArray[Any] | None:
+        if not self._covariances:
+            return None
+        return np.frombuffer(self._covariances.ljust(288 * len(self), b"\0")).reshape(-1, 36)
 
     def build(self) -> Series:
         """Return the series. A message with an unusual count of numbers becomes a fault."""
@@ -104,6 +114,7 @@ class SeriesBuilder:
             frame_ids=self._frame_ids,
             faults=odd | self._faults,
             child_frame_ids=self._children,
+            covariances=self._stated(),
         )
 
 

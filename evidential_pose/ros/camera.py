@@ -23,15 +23,24 @@ QOS = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
 """A second of a fast arm's poses, so that none is lost while the node is busy."""
 
 
+def camera_input(
+    node: Node, trained: InputDescription, deliver: Callable[[Frame], None]
+) -> "CameraInput | None":
+    """Return the input if the model needs one, or takes one and its source is named."""
+    target = declare_fixed(node, "camera_target", "", "FIXED:CAMERA on /tf; else the model's.")
+    is_named = target or not node.resolve_topic_name(TOPIC).endswith(TOPIC)
+    wanted = trained.camera_type or (trained.is_open and is_named)
+    return CameraInput(node, trained, target, deliver) if wanted else None
+
+
 class CameraInput:
     """Passes frames on once they have their camera. A plain topic, if it speaks, overrules /tf."""
 
     def __init__(
-        self, node: Node, trained: InputDescription, deliver: Callable[[Frame], None]
+        self, node: Node, trained: InputDescription, target: str, deliver: Callable[[Frame], None]
     ) -> None:
         self._node, self._deliver = node, deliver
         remembered = split_source(trained.sources.camera or "")[1]
-        target = declare_fixed(node, "camera_target", "", "FIXED:CAMERA on /tf; else the model's.")
         selector = target or (remembered if trained.camera_type == TF_MESSAGE else "")
         self._join = CameraJoin(selector)
         self._feeds: dict[Any, Callable[[Any], None]] = {}

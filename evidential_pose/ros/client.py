@@ -14,6 +14,7 @@ from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from std_msgs.msg import Bool
+from std_srvs.srv import SetBool
 
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
@@ -22,6 +23,7 @@ from evidential_pose.ros.runtime import HEARTBEAT, LATCHED
 from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.settings import Tolerance
 from evidential_pose.takeover.judge import Answer
+from evidential_pose.takeover.patience import Patience
 
 
 def _call(client: Any, request: Any, deadline: float) -> Any:
@@ -59,7 +61,9 @@ class PlannerClient:
             PoseWithCovarianceStamped, f"{self._target}/pose", self._on_pose, 1
         )
         self._asking = self._node.create_client(SetParametersAtomically, f"{self._target}/ask")
-        self._closed = False
+        self._coasting = self._node.create_client(SetParametersAtomically, f"{self._target}/coast")
+        self._reporting = self._node.create_client(SetBool, f"{self._target}/outcome")
+        self._patience, self._closed = Patience(), False
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
 
@@ -99,14 +103,36 @@ class PlannerClient:
         request = SetParametersAtomically.Request(parameters=parameters)
         reply = _call(self._asking, request, time.monotonic() + timeout)
         answer = Answer("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
-        if reply:
-            found = json.loads(reply.result.reason)
-            if "error" in found:
-                raise SettingsError(found["error"])
-            answer = Answer(found["action"], found["risk"], Reason.of(found["reason"]))
         with self._lock:
+            answer = self._read(reply) if reply else answer
             self._request, self._flag = request, (bool(answer.reason), time.monotonic())
         return answer
+
+    def report(self, success: bool, timeout: float = 2.0) -> bool:
+        """Say whether the last accepted grasp worked. Return whether the node has heard."""
+        request = SetBool.Request(data=bool(success))
+        return bool(_call(self._reporting, request, time.monotonic() + timeout))
+
+    def coast(self, seconds: float, timeout: float = 2.0) -> bool:
+        """Ask that the flag stay down for so long while the object is hidden. Say if it will."""
+        parameters = [Parameter("seconds", value=float(seconds)).to_parameter_msg()]
+        request = SetParametersAtomically.Request(parameters=parameters)
+        reply = _call(self._coasting, request, time.monotonic() + timeout)
+        return bool(reply and reply.result.successful)
+
+    def _read(self, reply: Any) -> Answer:
+        """The node keeps nothing of a client, so its patience runs out here."""
+        found = json.loads(reply.result.reason)
+        if "error" in found:
+            raise SettingsError(found["error"])
+        reason, action = Reason.of(found["reason"]), found["action"]
+        if action != "look_again" or reason.kind is Kind.STARTING:
+            self._patience.reset()
+        else:  # As text, a pause in the input would read as one that needs a person.
+            action = self._patience.note(
+                Reason(Kind.NOISY, ""), found["patience"], time.monotonic_ns()
+            )
+        return Answer(action, found["risk"], reason)
 
     def _on_flag(self, message: Any) -> None:
         """The node sends its flag on every frame and heartbeat, so that is when to ask again."""
@@ -131,7 +157,7 @@ class PlannerClient:
             self._pending = None
         with self._lock:
             if request is self._request:
-                self._flag = (not future.result().result.successful, time.monotonic())
+                self._flag = (bool(self._read(future.result()).reason), time.monotonic())
         self._ask_again()
 
     def _on_pose(self, message: Any) -> None:

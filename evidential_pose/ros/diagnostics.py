@@ -7,8 +7,10 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from evidential_pose.model.manifest import CAVEATS
 from evidential_pose.ros.runtime import lean_publisher
 from evidential_pose.runtime.estimates import Estimate
+from evidential_pose.runtime.predictor import Predictor
 from evidential_pose.runtime.reasons import Reason
 from evidential_pose.takeover.box import AXIS_NAMES
 
@@ -18,12 +20,14 @@ PERIOD = 1.0
 class Diagnostics:
     """Publishes once a second, and at once when the kind of reason changes."""
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, name: str, predictor: Predictor) -> None:
+        self._node, self._predictor = node, predictor
+        self._name = f"{node.get_fully_qualified_name()}/{name}".strip("/")
         self._publisher = lean_publisher(
             node, "diagnostic_msgs/msg/DiagnosticArray", "/diagnostics", 50
         )
-        self.device = ""
+        caveats = predictor.model.manifest.summary.caveats
+        self._fixed = {"device": predictor.engine.device} | {c.value: CAVEATS[c] for c in caveats}
         self._latest: Estimate | None = None
         self._counts: Counter[str] = Counter()
         self._kind: str | None = None
@@ -54,14 +58,19 @@ class Diagnostics:
         elif kind == self._kind:
             return
         self._kind = kind
-        values = {"reason": str(reason), "takeover": str(bool(reason)), "device": self.device}
+        values = {
+            "reason": str(reason),
+            "takeover": str(bool(reason)),
+            "action": self._predictor.action,
+        }
+        values |= self._fixed | {"strictness": f"{self._predictor.outcomes.strictness:.3g}"}
         values |= {name: str(count) for name, count in self._counts.items()}
         values |= {name: f"{number:.4g}" for name, number in (self._rates | self._stds()).items()}
         status = DiagnosticStatus(
             level=DiagnosticStatus.WARN if reason else DiagnosticStatus.OK,
-            name=f"{self._node.get_fully_qualified_name().lstrip('/')}: takeover",
+            name=f"{self._name}: takeover",
             message=str(reason) or "autonomous",
-            hardware_id=self.device,
+            hardware_id=self._fixed["device"],
             values=[KeyValue(key=key, value=value) for key, value in values.items()],
         )
         message = DiagnosticArray(status=[status])

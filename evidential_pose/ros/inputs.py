@@ -1,7 +1,7 @@
 """The node's subscriptions, joined into frames."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,18 +9,20 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 
+from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
-from evidential_pose.messages.detections import DETECTIONS, DetectionFollower
+from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollower
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.ros.backlog import Backlog
-from evidential_pose.ros.camera import CameraInput
+from evidential_pose.ros.camera import camera_input
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import STATIC, message_class, take
 from evidential_pose.runtime.frames import Frame
+from evidential_pose.runtime.freshness import LEAST_TIMEOUT
 from evidential_pose.runtime.reasons import Kind, Reason
 
 DEPTHS = {"pose": 200, "features": 200, "image": 4}
@@ -39,10 +41,12 @@ class Inputs:
         self,
         node: Node,
         trained: InputDescription,
-        deliver: Callable[[Frame], None],
+        names: Sequence[str],
+        deliver: Callable[[Sequence[Frame]], None],
         missed: Callable[[int], None],
     ) -> None:
         self._node, self._deliver, self._missed = node, deliver, missed
+        self._names = names
         self._numbers: dict[str, int] = {}
         self._decoders: dict[str, Decoder] = {}
         self._types = dict(trained.types)
@@ -53,9 +57,13 @@ class Inputs:
         if (
             "pose" in self._types
             and ":" in self._selectors["pose"]
-            and self._types["pose"] != DETECTIONS
+            and self._types["pose"] not in ARRAYS
         ):
             self._types["pose"] = TF_MESSAGE
+        if names and list(self._types) != ["pose"]:
+            raise SettingsError("object_names needs a model that takes only poses")
+        if names and self._types["pose"] not in ARRAYS:
+            self._types["pose"] = POSE_ARRAY
         # Within a node, DDS allows one type for a topic. The role that comes first sets it.
         first: dict[str, str] = {}
         for role, kind in self._types.items():
@@ -64,7 +72,7 @@ class Inputs:
         self._follower: TransformFollower | None = None
         self._heard_ns = dict.fromkeys(self._types, 0)
         self._backlogs = {role: Backlog() for role in self._types}
-        self.camera = CameraInput(node, trained, deliver) if trained.camera_type else None
+        self.camera = camera_input(node, trained, self._spread)
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
 
     def silence(self) -> str:
@@ -81,12 +89,19 @@ class Inputs:
         """Return the seconds for which slow links on /tf may hold a frame back."""
         return sum(source.delay() for source in (self._follower, self.camera) if source)
 
-    def reset(self) -> None:
-        """Forget which detection was followed."""
-        if isinstance(decoder := self._decoders.get("pose"), DetectionFollower):
-            decoder.reset()
+    def reset(self, slot: int) -> None:
+        """Forget which of an array's objects was followed for this name."""
+        if isinstance(decoder := self._decoders.get("pose"), ArrayFollower):
+            decoder.reset(slot)
 
-    def follow_publishers(self) -> None:
+    def tick(self) -> None:
+        """Release overdue frames, and look for other types on topics that are silent."""
+        if self.camera:
+            self.camera.tick()
+        if time.monotonic_ns() - min(self._heard_ns.values()) > LEAST_TIMEOUT * NS_PER_SECOND:
+            self._follow_publishers()
+
+    def _follow_publishers(self) -> None:
         """Switch a subscription to another usable type, if only that is being published."""
         changes, topics = {}, {role: s.topic_name for role, s in self._subscriptions.items()}
         for role, topic in topics.items():
@@ -109,7 +124,9 @@ class Inputs:
             return False
 
     def _decoder(self, role: str, kind: str) -> Decoder | None:
-        plain = role == "pose" and kind not in (TF_MESSAGE, DETECTIONS)
+        if self._names:
+            return ArrayFollower(self._names) if kind in ARRAYS else None
+        plain = role == "pose" and kind not in (TF_MESSAGE, *ARRAYS)
         return decoder_for(role, kind, "" if plain else self._selectors[role])
 
     def _subscribe(self, role: str) -> Subscription:
@@ -156,6 +173,8 @@ class Inputs:
             parts = decoder(message)
         except SettingsError as error:
             parts = [Part(None, (), fault=Reason(Kind.INVALID, str(error)))]
+        if self._names:  # They go on as one, and so share the camera's lookup.
+            parts = [Part(parts[0].stamp_ns, parts, parts[0].frame_id)]
         for part in parts:
             self._heard_ns[role] = sent_ns = self._backlogs[role].sent_ns(info)
             # The time of reception still pairs messages that waited in a queue.
@@ -165,18 +184,31 @@ class Inputs:
         for group in self._pairing.add(role, arrival):
             lead = next(iter(group.values()))
             values = {name: member.part.values for name, member in group.items()}
-            stamp_ns = lead.part.stamp_ns
+            stamp_ns, part = lead.part.stamp_ns, lead.part
             frame = Frame(
                 self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
                 pose=values.get("pose"),
                 features=values.get("features"),
-                frame_id=lead.part.frame_id,
+                frame_id=part.frame_id,
                 fault=self._pairing.fault(group),
                 image=values.get("image"),
-                child_frame_id=lead.part.child_frame_id,
+                child_frame_id=part.child_frame_id,
+                covariance=part.covariance,
                 sent_ns=lead.sent_ns,
             )
+            if self._names:
+                members = [
+                    frame._replace(pose=one.values, fault=one.fault, covariance=one.covariance)
+                    for one in part.values
+                ]
+                frame = frame._replace(pose=None, members=members)
             if self.camera:
                 self.camera.add(lead.time_ns, frame)
             else:
-                self._deliver(frame)
+                self._spread(frame)
+
+    def _spread(self, frame: Frame) -> None:
+        """Deliver a frame, or its members with its camera."""
+        shared: dict[str, Any] = {"camera": frame.camera, "fixed_frame_id": frame.fixed_frame_id}
+        members = [one._replace(fault=one.fault or frame.fault, **shared) for one in frame.members]
+        self._deliver(members or [frame])

@@ -7,6 +7,7 @@ from rcl_interfaces.msg import ParameterDescriptor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
+from evidential_pose.errors import SettingsError
 from evidential_pose.settings import TakeoverSettings, Tolerance
 
 ValueT = TypeVar("ValueT", str, bool)
@@ -46,6 +47,14 @@ def asked_tolerance(settings: TakeoverSettings, messages: Iterable[Any]) -> Tole
     return settings.tolerance.updated(
         {p.name.removeprefix("tolerance."): _plain(p.value) for p in parameters}
     )
+
+
+def asked_seconds(messages: Iterable[Any]) -> float:
+    """Return the value of the one Parameter message, which is named `seconds`."""
+    values = {p.name: p.value for p in map(Parameter.from_parameter_msg, messages)}
+    if list(values) != ["seconds"] or not isinstance(values["seconds"], int | float):
+        raise SettingsError("give one number, named seconds")
+    return float(values["seconds"])
 
 
 def _plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ from evidential_pose.errors import SettingsError
 from evidential_pose.geometry.ellipsoids import congruent
 from evidential_pose.geometry.rotations import compose, pose_in, store, write_matrix
 from evidential_pose.kernels import kernel
-from evidential_pose.runtime.reasons import NO_REASON, Reason
+from evidential_pose.runtime.reasons import NO_REASON, Action, Reason
 
 Stream = Literal["pose", "fixed"]
 """The rows of `~/pose`, or those of `~/pose_fixed`."""
@@ -60,6 +60,7 @@ class Estimate(NamedTuple):
     camera: Floats | None = None
     """The pose of `frame_id` in the fixed frame, if the input had one."""
     fixed_frame_id: str = ""
+    action: Action = "call_person"
 
     @property
     def takeover(self) -> bool:
@@ -80,6 +81,7 @@ class Estimate(NamedTuple):
             self.risk,
             self.reason,
             frame_id=self.fixed_frame_id,
+            action=self.action,
             pose=pose,
             covariance=aleatoric + epistemic,
             aleatoric=aleatoric,
@@ -101,6 +103,7 @@ class Estimates:
     epistemic: Floats
     cameras: Floats
     fixed_frame_ids: list[str]
+    actions: list[Action]
 
     @classmethod
     def refused(cls, stamps_ns: Sequence[int] | Ints) -> "Estimates":
@@ -112,6 +115,7 @@ class Estimates:
             stamps_ns=np.array(stamps_ns, np.int64),
             risk=np.ones(count),
             reasons=[NO_REASON] * count,
+            actions=["call_person"] * count,
             frame_ids=[""] * count,
             fixed_frame_ids=[""] * count,
             **{name: np.full(shape, np.nan) for name, shape in (shapes | shapes_of_poses).items()},
@@ -134,7 +138,7 @@ class Estimates:
         answered, placed = self.answered.tolist(), np.isfinite(self.cameras[:, 0]).tolist()
         for row, basic in enumerate(basics):
             if not answered[row]:
-                yield Estimate(*basic)
+                yield Estimate(*basic, action=self.actions[row])
                 continue
             yield Estimate(
                 *basic,
@@ -144,6 +148,7 @@ class Estimates:
                 epistemic=self.epistemic[row],
                 camera=self.cameras[row] if placed[row] else None,
                 fixed_frame_id=self.fixed_frame_ids[row],
+                action=self.actions[row],
             )
 
     @property

@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.runtime.reasons import NO_REASON, Reason
@@ -29,6 +29,10 @@ class Frame(NamedTuple):
     fixed_frame_id: str = ""
     child_frame_id: str = ""
     """Whose pose it is, where the message says."""
+    covariance: ArrayLike | None = None
+    """The estimator's own, as 36 entries. Only the untrained model takes it."""
+    members: Sequence["Frame"] = ()
+    """For the node: one for each object of an array."""
     sent_ns: int = 0
     """For the node: when the estimator sent it, on the monotonic clock."""
     repeated: bool = False
@@ -49,6 +53,7 @@ class Frames:
     """A row of NaN where the camera's pose is not known."""
     fixed_frame_ids: Sequence[str] | None = None
     child_frame_ids: Sequence[str] | None = None
+    covariances: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
@@ -61,6 +66,9 @@ class Frames:
             if first.features is None
             else np.array([f.features for f in frames], float),
             images=None if first.image is None else np.array([f.image for f in frames]),
+            covariances=None
+            if first.covariance is None
+            else np.array([f.covariance for f in frames]),
             cameras=None if first.camera is None else np.array([f.camera for f in frames], float),
         )
 
@@ -82,6 +90,7 @@ class Frames:
             rows(self.cameras),
             repeat("") if self.fixed_frame_ids is None else self.fixed_frame_ids,
             repeat("") if self.child_frame_ids is None else self.child_frame_ids,
+            repeat(None) if self.covariances is None else self.covariances,
         )
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":

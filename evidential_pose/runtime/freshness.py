@@ -1,8 +1,11 @@
 """When an input is too old, and when silence has lasted too long."""
 
 import math
+from collections import deque
+from statistics import median_low
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.model.inputs import InputDescription
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings
 
@@ -10,6 +13,8 @@ PERIODS, LEAST_TIMEOUT = 3.0, 0.5
 """The timeout is so many of the model's periods, but no fewer seconds than a busy host may take."""
 LATENCY = 0.5
 """Seconds that an estimator may take over a frame, on top of the timeout."""
+GAPS = 15
+"""Intervals that show a stream's rate."""
 OTHER_CLOCK = 60.0
 """Seconds. A stamp this far from the present is on another clock, as a replayed bag's is."""
 
@@ -22,8 +27,9 @@ def auto_timeout(period: float) -> float:
 class Freshness:
     """The time limits of one stream."""
 
-    def __init__(self, period: float, settings: TakeoverSettings) -> None:
-        self._period, self.settings = period, settings
+    def __init__(self, inputs: InputDescription, settings: TakeoverSettings) -> None:
+        self._period, self.settings, self._learns = inputs.period, settings, inputs.is_open
+        self._gaps: deque[float] = deque(maxlen=GAPS)
         self.delay = 0.0
         """Seconds for which an input may be held back by a slow link on /tf."""
         self._on_our_clock_ns = math.inf
@@ -33,6 +39,12 @@ class Freshness:
         """Seconds of silence that mean takeover."""
         given = self.settings.input_timeout
         return auto_timeout(self._period) + self.delay if given == "auto" else given
+
+    def note_gap(self, seconds: float) -> None:
+        """Take the time between two inputs, which shows the rate where no training has."""
+        if self._learns and seconds > 0:
+            self._gaps.append(seconds)
+            self._period = median_low(self._gaps) if len(self._gaps) > 1 else self._period
 
     def of_silence(self, seconds: float, detail: str) -> Reason:
         """Return what silence means: nothing, a pause, or a need for a person."""

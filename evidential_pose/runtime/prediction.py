@@ -22,6 +22,7 @@ PREDICTION = np.dtype(
         ("departure", "f8", 6),  # From the input to the pose, less the bias.
         ("leap", "f8", 6),  # From where the input was heading to where it is.
         ("slip", "f8", 2),  # Metres and radians by which the camera's pose jumped, if it did.
+        ("faults", "f8", 3),  # Metres of error, put down to its mount, focal length or stamps.
         ("novelty", "f8"),
         ("out_of_range", "f8"),  # The object's distance, if that is far from all of training's.
         ("restarted", "?"),  # The input has landed at the identity, as in a new map.

@@ -7,30 +7,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Records
-from evidential_pose.errors import ModelError
+from evidential_pose.arrays import NS_PER_SECOND, Arrays, Records
+from evidential_pose.errors import ModelError, SettingsError
 from evidential_pose.geometry.poses import IDENTITY
-from evidential_pose.model.file import Model
-from evidential_pose.model.format1 import Format1
-from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
-from evidential_pose.runtime.engines import open_engine
+from evidential_pose.model.file import Model, untrained_model
+from evidential_pose.runtime.engines import Engine, open_engine
 from evidential_pose.runtime.estimates import Estimate, Estimates, Stream
 from evidential_pose.runtime.frames import Frame, Frames
 from evidential_pose.runtime.freshness import Freshness
-from evidential_pose.runtime.prediction import PREDICTION
-from evidential_pose.runtime.reasons import Kind, Reason
-from evidential_pose.runtime.screen import LATE, Screen
-from evidential_pose.runtime.tasks import Correct, Regress, Task
+from evidential_pose.runtime.reasons import NO_REASON, Action, Kind, Reason
+from evidential_pose.runtime.screen import LATE
+from evidential_pose.runtime.stages import Seen, Stages, call_once
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.assessor import Verdict
 from evidential_pose.takeover.flag import Flag
 from evidential_pose.takeover.judge import Answer, Judge
+from evidential_pose.takeover.outcomes import Outcomes
 
 CHUNK_NUMBERS, CHUNK_FRAMES = 2**19, 512
 """A chunk of this size stays in the processor's cache."""
 UNUSABLE = Reason(Kind.INVALID, "the network gave no usable covariance")
-ABSENT = frozenset({Kind.LOST, Kind.UNPAIRED, Kind.CAMERA, Kind.SILENT})
+HIDDEN = frozenset({Kind.LOST, Kind.UNPAIRED})
+ABSENT = HIDDEN | {Kind.CAMERA, Kind.SILENT}
 """Causes that say nothing against the track, and so raise the flag only while they last."""
+LONGEST_COAST, STILL = 60.0, 0.5
+"""Seconds; and the share of the tolerance that the object may travel in a coast, at its speed."""
 
 
 class _Outcome(NamedTuple):
@@ -38,18 +39,9 @@ class _Outcome(NamedTuple):
 
     risk: float
     reason: Reason
+    action: Action
     row: int | None = None
     """Its place among the predictions, if it has one."""
-
-
-def task_of(model: Model) -> Task:
-    """Return the stages that go around the model's graph."""
-    manifest = model.manifest
-    if manifest.format_version == 1:
-        return Format1(manifest.inputs)
-    if manifest.tracking:
-        return Correct(manifest.inputs, manifest.tracking)
-    return Regress(manifest.inputs)
 
 
 class Predictor:
@@ -58,16 +50,24 @@ class Predictor:
     def __init__(
         self, model: Model, settings: TakeoverSettings | None = None, device: str = "auto"
     ) -> None:
-        self.model, self._inputs = model, model.manifest.inputs
-        self.engine, self._task = open_engine(model, device), task_of(model)
-        self._check, self._judge = (
-            CrossCheck(model.manifest),
-            Judge(model, settings or TakeoverSettings()),
-        )
-        self.freshness = Freshness(self._inputs.period, self.settings)
-        self.reset()
+        self._begin(model, open_engine(model, device), Judge(model, settings or TakeoverSettings()))
         self._warm_up()
         self._start()
+
+    def _begin(self, model: Model, engine: Engine, judge: Judge) -> None:
+        self.model, self.engine, self._judge = model, engine, judge
+        self._use(model)
+        self._start()
+
+    def _use(self, model: Model) -> None:
+        self._stages, self._inputs = Stages(model), model.manifest.inputs
+        self._stages.task.settings = self.settings
+
+    def sibling(self) -> "Predictor":
+        """Return a predictor for another object. It shares the engine and the thresholds."""
+        other = Predictor.__new__(Predictor)
+        other._begin(self.model, self.engine, self._judge.sibling())
+        return other
 
     @property
     def settings(self) -> TakeoverSettings:
@@ -87,6 +87,8 @@ class Predictor:
     def _start(self) -> None:
         """Begin a new run."""
         self._judge.start()
+        self._stages.check.start()
+        self.freshness = Freshness(self._inputs, self.settings)
         self.reset()
 
     def _warm_up(self) -> None:
@@ -94,23 +96,62 @@ class Predictor:
         image, pose = self._inputs.image, [0.0, 0, 1, 0, 0, 0, 1]
         features, camera = [0.0] * len(self._inputs.feature_names), IDENTITY.tolist()
         frame = Frame(0, pose, features, image=image.blank() if image else None, camera=camera)
-        known = self._task.view(Frames.of([frame])).inputs
+        known = self._stages.task.view(Frames.of([frame])).inputs
         if unknown := [name for name in self.model.manifest.graph_inputs if name not in known]:
             raise ModelError(f"the model takes {unknown[0]}, which this release lacks; upgrade")
-        self.update(frame, stream="fixed" if self._inputs.camera_type else "pose")
+        self.update(frame, stream="fixed" if self._inputs.takes_camera else "pose")
 
     def reset(self) -> None:
         """Forget the track, as when the part was picked or swapped. A latched takeover stays."""
-        self._screen = Screen(self._inputs)
         self._stamp_ns: int | None = None
-        for stage in (self._task, self._check, self._judge):
-            stage.reset()
+        self._coasts_until_ns = -math.inf
+        self._stages.reset()
+        self._judge.reset()
 
     def configure(self, settings: TakeoverSettings) -> float:
         """Change the thresholds, and judge the latest estimates anew. Return the newest's risk."""
         self._judge.configure(settings)
-        self.freshness.settings = settings
+        self.freshness.settings = self._stages.task.settings = settings
         return self.risk
+
+    @property
+    def action(self) -> Action:
+        """What to do about the flag as it stands."""
+        return self._judge.action()
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """What the reported grasps add up to. Keep it and set it again to outlast a restart."""
+        return self._judge.outcomes
+
+    @outcomes.setter
+    def outcomes(self, outcomes: Outcomes) -> None:
+        self._judge.learn(outcomes)
+
+    def report(self, success: bool) -> None:
+        """Say whether the last accepted grasp worked."""
+        self.outcomes = self.outcomes.after(success, self.settings.tolerance.max_risk)
+
+    def acknowledge(self) -> bool:
+        """Clear what waits for a person: a latch, a camera's fault, failed grasps.
+
+        Return whether the flag is down.
+        """
+        self._stages.check.trust_the_camera()
+        self.outcomes = Outcomes()
+        return self.flag.acknowledge()
+
+    def coast(self, seconds: float) -> Reason:
+        """Keep the flag down for so long though the object is hidden, or say why not."""
+        if not 0 <= seconds <= LONGEST_COAST:
+            raise SettingsError(f"cannot coast for {seconds} s; give 0 to {LONGEST_COAST:g}")
+        if seconds and self.flag.reason:
+            return self.flag.reason
+        room = STILL * np.reshape(self.settings.tolerance.half_widths, (2, 3)).min(1)
+        if seconds and (self._stages.check.speeds() * seconds > room).any():
+            return Reason(Kind.OTHER, "the object does not stand still")
+        self._coasts_until_ns = (self._stamp_ns or 0) + round(seconds * NS_PER_SECOND)
+        return NO_REASON
 
     def ask(self, tolerance: Tolerance) -> Answer:
         """Judge the latest estimates under another tolerance. Nothing changes."""
@@ -125,10 +166,14 @@ class Predictor:
         self, frame: Frame, now_ns: int | None = None, stream: Stream = "pose", waited: float = 0.0
     ) -> Estimate:
         """Take one frame, which has `waited` so many seconds. Given `now_ns`, its age counts."""
-        stale = self.freshness.of_input(frame.stamp_ns, now_ns, waited)
-        predictions, [(risk, reason, row)] = self._step([frame], stale)
+        return update_together([(self, frame)], now_ns, waited)[0].in_stream(stream)
+
+    def _estimate(self, frame: Frame, seen: Seen, outputs: Arrays, stale: Reason) -> Estimate:
+        predictions, [(risk, reason, action, row)] = self._finish([frame], seen, outputs, stale)
         if row is None:
-            return Estimate(frame.stamp_ns, risk, reason)
+            return Estimate(
+                frame.stamp_ns, risk, reason, self._inputs.frame_id or frame.frame_id, action=action
+            )
         one = predictions[row]
         return Estimate(
             frame.stamp_ns,
@@ -141,7 +186,8 @@ class Predictor:
             epistemic=one["epistemic"],
             camera=np.array(frame.camera, np.float64) if self._inputs.camera_type else None,
             fixed_frame_id=frame.fixed_frame_id,
-        ).in_stream(stream)
+            action=action,
+        )
 
     def run(self, frames: Frames, stream: Stream = "pose") -> Estimates:
         """Take a recording's frames, as a new run."""
@@ -154,50 +200,58 @@ class Predictor:
         numbers = 1 + len(self._inputs.feature_names) + (math.prod(image.shape) if image else 0)
         size = int(np.clip(CHUNK_NUMBERS // numbers, 8, CHUNK_FRAMES))
         while chunk := list(itertools.islice(remaining, size)):
-            yield self._in_columns(chunk, *self._step(chunk)).in_stream(stream)
+            seen = self._see(chunk)
+            outputs = call_once(self.engine, [seen], self.model.manifest.graph_inputs)[0]
+            yield self._in_columns(chunk, *self._finish(chunk, seen, outputs)).in_stream(stream)
 
-    def _step(
-        self, frames: Sequence[Frame], stale: Reason | None = None
+    def _see(self, frames: Sequence[Frame]) -> Seen:
+        """Take frames as far as the network. One live frame is a batch of one."""
+        if self._inputs.is_open and self._stamp_ns is None:
+            has_camera = any(frame.camera is not None for frame in frames)
+            if has_camera != bool(self._inputs.camera_type) and not all(f.fault for f in frames):
+                self._use(untrained_model(has_camera))
+        return self._stages.see(frames)
+
+    def _finish(
+        self, frames: Sequence[Frame], seen: Seen, outputs: Arrays, stale: Reason = NO_REASON
     ) -> tuple[Records, list[_Outcome]]:
-        """Take frames through every stage. One live frame is a batch of one."""
-        screened = list(map(self._screen, frames))
-        predictions = self._predict([frame for frame in screened if isinstance(frame, Frame)])
+        """Take them from the network's outputs to the flag."""
+        predictions = self._stages.predict(seen, outputs)
         usable = predictions["usable"].tolist()
         if not all(usable):
             predictions = predictions[usable]
-        verdicts = enumerate(self._judge.assessor.assess(predictions))
+        verdicts = enumerate(self._judge.assessor.assess(predictions, self.outcomes.strictness))
         outcomes, are_sound = [], iter(usable)
-        for frame in screened:
+        for given, frame in zip(frames, seen.screened, strict=True):
             if isinstance(frame, Frame) and next(are_sound):
                 row, verdict = next(verdicts)
                 self._decide(frame, verdict, predictions[row : row + 1], stale)
-                outcomes.append(_Outcome(verdict.risk, self.flag.reason, row))
+                action = self._judge.action(frame.stamp_ns)
+                outcomes.append(_Outcome(verdict.risk, self.flag.reason, action, row))
             else:
-                fault = frame if isinstance(frame, Reason) else UNUSABLE
-                if fault is not LATE:  # A straggler says nothing against the newer estimate.
-                    self.interrupt(fault)
-                outcomes.append(_Outcome(1.0, fault))
+                outcomes.append(
+                    self._refuse(given, frame if isinstance(frame, Reason) else UNUSABLE)
+                )
         return predictions, outcomes
 
-    def _predict(self, frames: Sequence[Frame]) -> Records:
-        if not frames:
-            return np.zeros(0, PREDICTION)
-        columns = Frames.of(frames)
-        view = self._task.view(columns)
-        predictions = self._task.predict(view, self.engine(view.inputs), self.model.calibration)
-        self._check.amend(columns, predictions)
-        return predictions
+    def _refuse(self, frame: Frame, fault: Reason) -> _Outcome:
+        if fault is LATE:  # A straggler says nothing against the newer estimate.
+            return _Outcome(1.0, fault, "look_again")
+        is_covered = (self._stamp_ns or 0) <= frame.stamp_ns <= self._coasts_until_ns
+        if is_covered and fault.kind in HIDDEN and not self.flag.reason:
+            return _Outcome(self.risk, NO_REASON, "go")
+        self.interrupt(fault)
+        return _Outcome(1.0, fault, self._judge.action(frame.stamp_ns or None))
 
-    def _decide(
-        self, frame: Frame, verdict: Verdict, prediction: Records, stale: Reason | None
-    ) -> None:
+    def _decide(self, frame: Frame, verdict: Verdict, prediction: Records, stale: Reason) -> None:
         gap = 0.0 if self._stamp_ns is None else (frame.stamp_ns - self._stamp_ns) / NS_PER_SECOND
-        if gap > self.freshness.timeout:
+        if gap > self.freshness.timeout and frame.stamp_ns > self._coasts_until_ns:
             detail = f"{gap:.3g} s between inputs is over input_timeout"
             self.interrupt(self.freshness.of_silence(gap, detail))
         elif gap < 0:
             self.interrupt(Reason(Kind.RESTARTED, f"time went back by {-gap:.3g} s"))
         self._stamp_ns = frame.stamp_ns
+        self.freshness.note_gap(gap)
         self._judge.take(prediction, verdict, not frame.repeated)
         if stale:
             self.interrupt(stale)
@@ -206,7 +260,7 @@ class Predictor:
         self, frames: Sequence[Frame], predictions: Records, outcomes: Sequence[_Outcome]
     ) -> Estimates:
         result = Estimates.refused([frame.stamp_ns for frame in frames])
-        result.risk[:], result.reasons[:], rows = zip(*outcomes, strict=True)
+        result.risk[:], result.reasons[:], result.actions[:], rows = zip(*outcomes, strict=True)
         result.frame_ids[:] = [self._inputs.frame_id or frame.frame_id for frame in frames]
         result.fixed_frame_ids[:] = [frame.fixed_frame_id for frame in frames]
         answered = [index for index, row in enumerate(rows) if row is not None]
@@ -216,3 +270,17 @@ class Predictor:
         if self._inputs.camera_type and answered:
             result.cameras[answered] = [frames[index].camera for index in answered]
         return result
+
+
+def update_together(
+    pairs: Sequence[tuple[Predictor, Frame]], now_ns: int | None = None, waited: float = 0.0
+) -> list[Estimate]:
+    """Give each of some sibling predictors a frame, with one call of their network."""
+    if not pairs:
+        return []
+    seen, first = [predictor._see([frame]) for predictor, frame in pairs], pairs[0][0]
+    outputs = call_once(first.engine, seen, first.model.manifest.graph_inputs)
+    return [
+        one._estimate(frame, *parts, one.freshness.of_input(frame.stamp_ns, now_ns, waited))
+        for (one, frame), parts in zip(pairs, zip(seen, outputs, strict=True), strict=True)
+    ]

@@ -28,6 +28,8 @@ class Kind(Enum):
     """No input has come for a while, but the estimator may only have lost sight of the object."""
     STALE = auto()
     NEW_MAP = auto()
+    MISCALIBRATED = auto()
+    FAILING = auto()
     FROZEN = auto()
     INVALID = auto()
     LATCHED = auto()
@@ -45,7 +47,7 @@ _WORDS = {kind: kind.name.lower() for kind in Kind} | {
 _KINDS = {word: kind for kind, word in _WORDS.items() if kind not in (Kind.NONE, Kind.OTHER)}
 PASSING = frozenset(
     {Kind.NOISY, Kind.JUMP, Kind.CAMERA, Kind.LOST, Kind.LATE, Kind.UNPAIRED}
-    | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING, Kind.SILENT}
+    | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING, Kind.SILENT, Kind.RECORDED}
 )
 """Kinds that another look may cure. Any other needs a person."""
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.limits import (
     LOOP_NS,
@@ -76,6 +78,11 @@ class Screen:
             Frame(frame.stamp_ns, pose, features, image=image, camera=camera),
             self._repeats,
         )
+        if trained.is_open:
+            stated = np.zeros(36) if frame.covariance is None else np.ravel(frame.covariance)
+            if stated.shape != (36,):
+                return Reason(Kind.INVALID, f"the covariance has {stated.size} numbers, not 36")
+            passed = passed._replace(covariance=stated.astype(np.float64))
         self._stamp_ns, self._position = frame.stamp_ns, None if pose is None else pose[:3]
         repeats.add(frame.stamp_ns, watched(passed))
         if repeats.stamps >= self._stuck_after:

@@ -14,6 +14,7 @@ from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.frames import Frames
 from evidential_pose.runtime.track.records import PLACE
 from evidential_pose.runtime.track.track import Track
+from evidential_pose.settings import TakeoverSettings
 
 OUTPUTS = {
     "point": (6,),
@@ -46,6 +47,7 @@ class Task(ABC):
 
     def __init__(self, inputs: InputDescription) -> None:
         self._inputs, self._symmetry = inputs, inputs.symmetry()
+        self.settings = TakeoverSettings()
 
     def reset(self) -> None:  # noqa: B027
         """Forget the past."""

@@ -13,7 +13,7 @@ from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.box import AXIS_NAMES, Box
 from evidential_pose.takeover.guards import guard
 from evidential_pose.takeover.risk import RiskModel
-from evidential_pose.takeover.threshold import PastMisses
+from evidential_pose.takeover.threshold import PastMisses, Threshold
 
 HALVES = {"position": slice(0, 3), "rotation": slice(3, 6)}
 DRIFTS = Reason(
@@ -40,29 +40,33 @@ class Assessor:
         free_axis = model.manifest.inputs.symmetry().free_axis
         self._box = Box(settings.tolerance, free_axis)
         self._risk_of = RiskModel(model.manifest.predictive, free_axis)
-        past = PastMisses(model.holdout, self._risk_of, self._box)
-        self._threshold, self._unsupported = past.threshold(max_risk), NO_REASON
-        if self._threshold.accepts_nothing:
-            self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(max_risk))
+        self._threshold, self._unsupported = Threshold.unverified(max_risk), NO_REASON
+        if len(model.holdout.errors):
+            past = PastMisses(model.holdout, self._risk_of, self._box)
+            self._threshold = past.threshold(max_risk)
+            if self._threshold.accepts_nothing:
+                self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(max_risk))
         if Caveat.DRIFT in model.manifest.summary.caveats:
             self._unsupported = DRIFTS
 
-    def assess(self, predictions: Records) -> list[Verdict]:
-        """Return a verdict for each usable prediction."""
+    def assess(self, predictions: Records, strictness: float = 0.0) -> list[Verdict]:
+        """Return a verdict for each usable prediction. See `Outcomes` for the strictness."""
         causes = guard(self._box, self._manifest.novelty_limit, predictions)
         if self._max_stds:
             causes = self._std_causes(predictions) | causes
         risks, axes, sizes = self._risk_of.in_box(
             self._box, predictions["in_body"], predictions["pose"]
         )
-        verdicts = []
+        verdicts, share = [], math.exp(-strictness)
         for row, (risk, size) in enumerate(zip(risks.tolist(), sizes.tolist(), strict=True)):
             cause = causes.get(row) or self._unsupported
-            if cause or risk <= (limit := self._threshold.limit(size)):
+            if cause or risk <= (limit := share * self._threshold.limit(size)):
                 verdicts.append(Verdict(risk, cause))
             else:
                 cause = self._blame(risk, limit, int(axes[row]), predictions[row])
-                verdicts.append(Verdict(risk, cause, self._threshold.is_marginal(risk, size)))
+                verdicts.append(
+                    Verdict(risk, cause, self._threshold.is_marginal(risk / share, size))
+                )
         return verdicts
 
     def _blame(self, risk: float, limit: float, axis: int, prediction: Record) -> Reason:
@@ -71,6 +75,8 @@ class Assessor:
         aleatoric, epistemic = (
             sum(prediction[term].diagonal()[half].tolist()) for term in ("aleatoric", "epistemic")
         )
+        if epistemic > aleatoric and self._manifest.inputs.is_open:
+            return Reason(Kind.UNSUPPORTED, f"{detail}; train, or lower bias_allowance")
         if epistemic > aleatoric:
             return Reason(Kind.UNFAMILIAR, f"{detail}; call a person")
         return Reason(Kind.NOISY, f"{detail}; look again")

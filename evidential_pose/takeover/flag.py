@@ -18,6 +18,8 @@ class Flag:
         """What waits to be acknowledged, because of `latch`."""
         self.held = NO_REASON
         """What waits for that or for a new track, whatever the settings."""
+        self.alarm = NO_REASON
+        """What waits for that alone, whatever the settings."""
 
     def pause_for(self, cause: Reason) -> None:
         """Put the flag up for a time without an estimate. The good ones before it still count.
@@ -63,7 +65,7 @@ class Flag:
     @property
     def waiting(self) -> Reason:
         """What only a person can clear."""
-        return self.held or self.latched
+        return self.alarm or self.held or self.latched
 
     def acknowledge(self) -> bool:
         """Clear what waits, unless a cause lasts. Return whether the flag is down."""

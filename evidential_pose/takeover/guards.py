@@ -11,12 +11,17 @@ from evidential_pose.takeover.box import AXIS_NAMES, Box
 
 JUMP = 0.8
 """Half-widths. A step just over the tolerance can look this small through the noise."""
-CLEAR, LEAPT, MOVED, DEPARTED, SLIPPED, FAR, NOVEL, COASTING = range(8)
+CLEAR, LEAPT, MOVED, DEPARTED, SLIPPED, FAR, NOVEL, COASTING, FAULTY = range(9)
 JUMPS = {
     LEAPT: "the input jumped",
     MOVED: "the object seems to have moved",
     DEPARTED: "the input left the filtered pose",
 }
+SUSPECTS = (
+    "the camera's mount",
+    "the intrinsics and the object's size",
+    "the stamps of the camera",
+)
 
 
 def guard(box: Box, novelty_limit: float, predictions: Records) -> dict[int, Reason]:
@@ -37,6 +42,10 @@ def _reason(found: int, axis: str, size: float, prediction: Record) -> Reason:
         return Reason(Kind.NOVEL, f"the input is {size:.3g} times too novel; call a person")
     if found == COASTING:
         return Reason(Kind.FROZEN, "the input has lost all its noise, so it is no longer measured")
+    if found == FAULTY:
+        faults = prediction["faults"]
+        detail = f"the views of a still object disagree; check {SUSPECTS[faults.argmax()]}"
+        return Reason(Kind.MISCALIBRATED, f"{detail}, which may be {1e3 * faults.max():.2g} mm off")
     if found == FAR:
         detail = f"a range of {prediction['out_of_range']:.3g} m is far from all of training's"
         return Reason(Kind.NOVEL, f"{detail}; call a person")
@@ -76,6 +85,8 @@ def _check(box: Floats, novelty_limit: float, predictions: Records) -> tuple[Int
             found[row] = COASTING
         if one.out_of_range:
             found[row] = FAR
+        if one.faults.any():
+            found[row] = FAULTY
         if one.slip[0] or one.slip[1]:
             found[row] = SLIPPED
     return found, axes, sizes

@@ -1,6 +1,7 @@
 """From predictions to the flag: under the settings in force, or under any that are asked about."""
 
 from collections import deque
+from copy import copy
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from evidential_pose.runtime.reasons import NO_REASON, Action, Kind, Reason, act
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.assessor import Assessor, Verdict
 from evidential_pose.takeover.flag import STARTING, Flag
+from evidential_pose.takeover.outcomes import Outcomes
+from evidential_pose.takeover.patience import Patience
 
 MEMORY = 30
 """Estimates that are judged anew, besides those that recovery needs. After so many marginal ones
@@ -41,19 +44,30 @@ class Judge:
 
     def __init__(self, model: Model, settings: TakeoverSettings) -> None:
         self._assessor_for = lru_cache(ASSESSORS)(partial(Assessor, model))
+        self._begin(settings)
+
+    def sibling(self) -> "Judge":
+        """Return a judge for another object, which shares the thresholds that were found."""
+        other = copy(self)
+        other._begin(self.settings)
+        return other
+
+    def _begin(self, settings: TakeoverSettings) -> None:
         self.settings, self.assessor = settings, self._assessor_for(settings)
         self._recent: deque[_Seen] = deque(maxlen=settings.recovery_frames + MEMORY)
+        self.patience = Patience()
         self.start()
 
     def start(self) -> None:
         """Begin a new run."""
-        self.flag = Flag(self.settings)
+        self.flag, self.outcomes = Flag(self.settings), Outcomes()
         self.reset()
 
     def reset(self) -> None:
         """Begin a new track."""
         self._forget(STARTING)
         self.flag.start_anew()
+        self.patience.reset()
 
     def _forget(self, cause: Reason) -> None:
         self._recent.clear()
@@ -63,6 +77,7 @@ class Judge:
         """Raise the flag for a cause that speaks against the estimates so far."""
         self._forget(cause)
         self.flag.raise_for(cause)
+        self.action()
 
     def pause(self, cause: Reason) -> None:
         """Raise the flag until the next good estimate."""
@@ -80,6 +95,16 @@ class Judge:
         self.flag.judge(verdict, is_news)
         if is_news or verdict.cause or not self._absence:
             self.risk, self._absence = verdict.risk, NO_REASON
+
+    def action(self, stamp_ns: int | None = None) -> Action:
+        """Return what to do about the flag. Patience runs out by the frames' stamps."""
+        reason = self.flag.reason and (self.flag.waiting or self.flag.reason)
+        return self.patience.note(reason, self.settings.patience, stamp_ns)
+
+    def learn(self, outcomes: Outcomes) -> None:
+        """Put what the grasps' outcomes add up to in force, for the latest estimates too."""
+        self.outcomes, self.flag.alarm = outcomes, outcomes.alarm
+        self.configure(self.settings)
 
     def configure(self, settings: TakeoverSettings) -> None:
         """Put other settings in force, for the latest estimates too."""
@@ -101,7 +126,9 @@ class Judge:
             predictions, news = zip(*self._recent, strict=True)
             joined = np.frombuffer(bytearray().join(map(bytes, predictions)), predictions[0].dtype)
             for verdict, is_news in zip(
-                self._assessor_for(settings).assess(joined), news, strict=True
+                self._assessor_for(settings).assess(joined, self.outcomes.strictness),
+                news,
+                strict=True,
             ):
                 flag.judge(verdict, is_news)
                 flag.latched, risk = NO_REASON, verdict.risk

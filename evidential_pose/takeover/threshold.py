@@ -49,6 +49,11 @@ class Threshold(NamedTuple):
     """Frames up to this size missed seldom enough, together, to be allowed the highest risk."""
     marginal_size: float
 
+    @classmethod
+    def unverified(cls, max_risk: float) -> "Threshold":
+        """Return the limit where no held-out errors speak for a higher one."""
+        return cls(max_risk, min(RISK_SLACK * max_risk, (1 + max_risk) / 2), -math.inf, -math.inf)
+
     @property
     def accepts_nothing(self) -> bool:
         """Whether the data supports no frame at all."""

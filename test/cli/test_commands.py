@@ -79,6 +79,7 @@ def test_predict_writes_the_nodes_topics_as_a_bag(
             reader.topics["/evidential_pose/pose"].connections
         )
         last = reader.deserialize(data, connection.msgtype)
+    assert 0 < counts.pop("action") < counts.pop("markers") < 200
     assert counts == {
         "takeover": 200,
         "risk": 200,

@@ -220,7 +220,7 @@ def test_a_map_that_restarts_holds_the_flag_until_it_is_cleared(localiser, lost,
         *("new_map", "call_person"),
     )
     assert localiser.ask(ep.Tolerance(half_widths=[9] * 6)).action == "call_person"
-    localiser.reset() if clear == "reset" else localiser.flag.acknowledge()
+    localiser.reset() if clear == "reset" else localiser.acknowledge()
     assert not [localiser.update(frame) for frame in frames.select(slice(550, None))][-1].takeover
 
 

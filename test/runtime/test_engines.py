@@ -18,11 +18,11 @@ from support import (
 
 import evidential_pose as ep
 from evidential_pose.errors import DeviceError
-from evidential_pose.runtime import predictor
 from evidential_pose.runtime.engines import resolve_device
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
 from evidential_pose.runtime.engines.torch_graph import TorchGraph
 from evidential_pose.runtime.screen import Screen
+from evidential_pose.runtime.stages import task_of
 from evidential_pose.simulation import simulate
 
 FRAMES = {
@@ -103,8 +103,6 @@ def test_the_step_stays_on_its_device_and_never_reads_a_value(request, name):
     """A graph can be captured only then. The meta device has no values to read."""
     model = request.getfixturevalue(name)
     frame = next(iter(FRAMES[name]()))
-    inputs = (
-        predictor.task_of(model).view(ep.Frames.of([Screen(model.manifest.inputs)(frame)])).inputs
-    )
+    inputs = task_of(model).view(ep.Frames.of([Screen(model.manifest.inputs)(frame)])).inputs
     given = {name: torch.tensor(inputs[name]).to("meta") for name in model.manifest.graph_inputs}
     assert TorchGraph(model.graph, "meta")(given)["point"].shape == (1, 6)

@@ -84,10 +84,6 @@ class Training(ABC):
     def baseline(self) -> Floats:
         """Return the (n, 6) errors that a user has without a model."""
 
-    def unseen(self) -> Floats:
-        """Return the six variances of a bias that the reference could not show."""
-        return np.zeros(6)
-
     def examples(self, task: Task, runs: Sequence[Run]) -> Examples:
         """Pass each run through the node's own task, and keep the frames that have a truth."""
         parts, places = [], []

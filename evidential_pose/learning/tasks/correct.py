@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.ndimage import median_filter
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
@@ -21,10 +20,9 @@ from evidential_pose.learning.head.fit_correction import (
     fit_correction,
 )
 from evidential_pose.learning.head.network import EvidentialNetwork
+from evidential_pose.learning.held_out import FLOORS
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.trouble import troubled_copies
-from evidential_pose.model.manifest import Caveat
-from evidential_pose.model.normal import unseen_bias
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Correct
 
@@ -37,10 +35,6 @@ RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
 WATCHED = ("features", "image")
 """What can make an input unfamiliar. The poses' place, motion and noise are the cross-check's."""
-SLOW = 15
-"""An error that outlasts so many frames hangs on the view."""
-FLOORS = (2.0, 0.5)
-"""Where the runs' offsets are heavy-tailed, it takes more than their variance."""
 
 
 class CorrectTraining(Training):
@@ -114,12 +108,6 @@ class CorrectTraining(Training):
         truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
         steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
         return examples._replace(truth=truth), steps.astype(np.float32)
-
-    def unseen(self) -> Floats:
-        """A track converges on a reference that was fitted to it, and seems to have no error."""
-        if not {Caveat.STILL, Caveat.FITTED} & set(self.caveats):
-            return super().unseen()
-        return unseen_bias(median_filter(self.baseline(), (SLOW, 1)))
 
     def _prepared(
         self, examples: Examples, steps: Floats

@@ -2,16 +2,36 @@
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints, Records
+from evidential_pose.arrays import Floats, Ints, Record, Records
 from evidential_pose.geometry.poses import IDENTITY
-from evidential_pose.geometry.rotations import compose, pose_in
+from evidential_pose.geometry.rotations import (
+    Pose,
+    added,
+    compose,
+    length,
+    pose_in,
+    rotate,
+    vector_at,
+)
 from evidential_pose.kernels import kernel
 from evidential_pose.model.manifest import Manifest
 from evidential_pose.runtime.crosscheck.doubt import settle
+from evidential_pose.runtime.crosscheck.health import (
+    HEALTH,
+    effect,
+    leave_place,
+    suspect,
+    watch,
+)
+from evidential_pose.runtime.crosscheck.leaps import HOP_RATE
+from evidential_pose.runtime.crosscheck.learning import learn
 from evidential_pose.runtime.crosscheck.past import follow, restarts
 from evidential_pose.runtime.crosscheck.records import MEASURES, STATE
 from evidential_pose.runtime.frames import Frames
 from evidential_pose.runtime.prediction import is_usable
+
+CALM = 4.0
+"""An input shows the camera's health while its noise is within this multiple of the usual."""
 
 
 class CrossCheck:
@@ -20,13 +40,35 @@ class CrossCheck:
     def __init__(self, manifest: Manifest) -> None:
         self._follows_camera = bool(manifest.tracking and manifest.tracking.follows_camera)
         self._symmetry, self._state = manifest.inputs.symmetry(), np.zeros(1, STATE)
-        for name, values in (*manifest.normal, ("period", manifest.inputs.period)):
+        self._declared = dict(manifest.normal) | {
+            "period": manifest.inputs.period,
+            "follows_camera": self._follows_camera,
+            "learns": manifest.inputs.is_open,
+        }
+        self._scratch, self._health = np.zeros((15, 7)), np.zeros(1, HEALTH)
+        noise = np.sqrt(manifest.normal.noise)
+        self._stds = noise[:2].max(), manifest.tracking.scatter[1] if manifest.tracking else 1.0
+        self.start()
+
+    def start(self) -> None:
+        """Forget all that the stream has shown."""
+        self._state.view(np.uint8).fill(0)
+        for name, values in self._declared.items():
             self._state[name] = values
-        self._state["follows_camera"] = self._follows_camera
-        self._scratch = np.zeros((15, 7))
+        self.trust_the_camera()
+
+    def trust_the_camera(self) -> None:
+        """Forget what the views have shown of its health."""
+        self._health.view(np.uint8).fill(0)
+        self._health["limit"], self._health["stds"] = self._state["view_limit"], self._stds
+
+    def speeds(self) -> Floats:
+        """Return the metres and the radians by which the output has moved of late, in a second."""
+        moved = np.linalg.norm(self._state["dragged"].reshape(2, 3), axis=1)
+        return np.asarray(moved * max(HOP_RATE, 1 / self._state["seen"][0]) / self._state["period"])
 
     def reset(self) -> None:
-        """Forget the past."""
+        """Forget the object's past."""
         self._state["seen"] = 0
 
     def amend(self, frames: Frames, predictions: Records) -> Records:
@@ -39,14 +81,33 @@ class CrossCheck:
         cameras = IDENTITY[None] if cameras is None else cameras
         rows = frames.stamps_ns.copy(), given.copy(), cameras.copy()  # One layout to compile for.
         measures, symmetry = np.zeros(len(frames), MEASURES), self._symmetry
-        memory = self._state, self._scratch, symmetry.look_alikes, symmetry.free_axis
+        memory = self._state, self._health, self._scratch, symmetry.look_alikes, symmetry.free_axis
         _amend(*memory, *rows, predictions, measures)
         return measures
 
 
 @kernel
+def _check_camera(
+    state: Record, health: Record, stamp_ns: int, camera: Pose, one: Record, found: Record
+) -> None:
+    """Fill in how far a fault of the camera moves the object, if the views show one."""
+    leap = found.leaps[:3].max() > state.leap_limits[:3].min()
+    if state.seen == 1 or found.after_gap or leap:
+        leave_place(health)
+    position, turn = pose_in(one.pose)
+    unbiased = added(position, rotate(turn, vector_at(one.departure, 0)), -1.0)
+    is_calm = found.sudden[:3].sum() < CALM * state.noise[:3].sum()
+    watch(health, stamp_ns, camera, unbiased, is_calm)
+    found.disagreement = health.excess
+    if health.is_faulty:
+        found.camera_bias = length(effect(health))
+        one.faults[suspect(health)] = found.camera_bias
+
+
+@kernel
 def _amend(
     states: Records,
+    healths: Records,
     scratch: Floats,
     look_alikes: Floats,
     free_axis: Floats,
@@ -70,5 +131,9 @@ def _amend(
         follow(
             state, stamps_ns[row], pose, output, camera[1], look_alikes, free_axis, scratch, found
         )
+        if state.follows_camera:
+            _check_camera(state, healths[0], stamps_ns[row], camera, one, found)
         settle(state, one, found, free_axis, scratch)
+        if state.learns:
+            learn(state, given, found)
         one.usable = is_usable(one, scratch[:6])

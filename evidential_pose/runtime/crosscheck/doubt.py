@@ -14,7 +14,7 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.kernels import kernel
 from evidential_pose.runtime.crosscheck.leaps import OUTLIER, judge_leap
-from evidential_pose.runtime.crosscheck.records import HOLD, LAG_RATES
+from evidential_pose.runtime.crosscheck.records import HOLD, LAG_RATES, LINE, PARABOLA
 from evidential_pose.runtime.prediction import add_free_variance, finish
 
 RAMP = 0.3
@@ -92,7 +92,8 @@ def _swept(state: Record, found: Record, start: int) -> float:
     """Return how far a sweeping input has left the output, as a share of the limit."""
     half, sweeps = start // 3, False
     for i in range(start, start + 3):
-        sweeps |= state.follows_camera and state.variances[HOLD, i] > SWEEPING * found.noise[i]
+        noise = min(state.variances[LINE, i], state.variances[PARABOLA, i])
+        sweeps |= state.follows_camera and state.variances[HOLD, i] > SWEEPING * noise
     state.sweeps[half] += HABIT_RATE * (sweeps - state.sweeps[half])
     return float(found.lags[1, start : start + 3].max() / SWEPT * (state.sweeps[half] > HABIT))
 
@@ -168,10 +169,13 @@ def settle(state: Record, one: Record, found: Record, free_axis: Floats, scratch
         _follow_noise(state, one, found, start, extra)
         one.coasting |= found.latest[start : start + 3].sum() < state.quietest[start // 3]
     _follow_range(state, one, extra)
-    if not state.is_seen and length(vector_at(one.moved, 0)) < TRAVEL * state.stride[0]:
+    is_driving = not state.is_seen and length(vector_at(one.moved, 0)) < TRAVEL * state.stride[0]
+    # With no training behind the track's tests, a leap is the better sign wherever it counts.
+    if is_driving or (state.learns and not state.is_erratic.any()):
         one.moved[:] = 0.0
     for i in range(6):
-        extra[i, i] += state.unseen[i]
+        reach = 1.0 if i < 3 else length(vector_at(one.pose, 0))  # A turned mount turns the object.
+        extra[i, i] += state.unseen[i] + (found.camera_bias / reach) ** 2
     if extra.any() or free_axis.any():
         store(one.pose, plus(pose_in(one.pose), vector_at(back, 0), vector_at(back, 3)))
         for i in range(6):

@@ -26,9 +26,13 @@ STATE = np.dtype(
         ),
         ("lag_limits", *_LAGS),
         *((name, "f8", 2) for name in ("ranges", "quietest", "hop_limits", "stride", "swerve")),
+        ("learns", "?"),
+        ("learned", "i8"),
+        ("outliers", "f8", 2),
         ("is_seen", "?"),
         ("follows_camera", "?"),
         ("is_erratic", "i8", 2),
+        ("view_limit", "f8"),
         ("period", "f8"),
         ("seen", "i8"),
         ("poses", "f8", (KEPT, 7)),  # In the fixed frame, newest first.
@@ -61,6 +65,8 @@ MEASURES = np.dtype(
         ("leaps", *_AXES),
         ("departures", *_AXES),
         ("lags", *_LAGS),
+        ("disagreement", "f8"),  # Of the views, as far as a fault of the camera explains it.
+        ("camera_bias", "f8"),  # Metres by which that fault moves the object, if it counts.
         ("hop_counts", "f8", 2),
         ("is_even", "?"),  # The last intervals were alike, so the course was known.
         ("after_gap", "?"),

@@ -21,6 +21,15 @@ class Engine(Protocol):
         """Return arrays that the next call may overwrite."""
 
 
+class NoEngine:
+    """For a model that has no graph."""
+
+    device = "cpu"
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        return {}
+
+
 def _driver_sees_a_gpu() -> bool:
     """Ask the driver itself, because asking torch costs seconds and 200 MB."""
     try:
@@ -52,6 +61,8 @@ def resolve_device(device: str) -> Literal["cpu", "cuda"]:
 
 def open_engine(model: Model, device: str) -> Engine:
     """Return the engine for a device. `auto` takes a GPU only for a model that it speeds up."""
+    if not model.graph:
+        return NoEngine()
     image = model.manifest.inputs.image
     small = not image or math.prod(image.shape) < GPU_FROM
     if (device == "auto" and small) or resolve_device(device) == "cpu":

@@ -1,0 +1,63 @@
+"""Fit a model's calibration, limits and threshold anew, to runs that it has not seen. No torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evidential_pose.errors import TrainingError
+from evidential_pose.learning.calibrate import calibrate
+from evidential_pose.learning.dataset import Run, build_dataset
+from evidential_pose.learning.fit_normal import served, with_normal
+from evidential_pose.learning.held_out import FLOORS, Held, holdout_of, unseen_in
+from evidential_pose.learning.miss_head import fit_miss_head
+from evidential_pose.model.file import Model
+from evidential_pose.recordings import Recording
+from evidential_pose.runtime.calibration import Terms
+from evidential_pose.settings import LineupSettings, TrainingSettings
+
+
+def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSettings) -> Model:
+    """Return the model with the same network, and all else from these recordings."""
+    manifest, inputs = model.manifest, model.manifest.inputs
+    if manifest.format_version == 1 or not model.graph:
+        raise TrainingError("this model has no calibration that can be refitted; use `train`")
+    for recording in recordings:
+        if model.was_trained_on(recording.fingerprint(), lineup):
+            raise TrainingError(f"{recording.path} was trained on, and would flatter; leave it out")
+    settings = TrainingSettings(lineup=lineup, symmetries=inputs.symmetries)
+    dataset, symmetry = build_dataset(recordings, settings, like=inputs), inputs.symmetry()
+    held = [_held(model, runs) for runs in (dataset.runs, dataset.set_aside) if runs]
+    floors = FLOORS if manifest.tracking else (0.0,)
+    found, predictive, _ = calibrate(held[0].terms, held[0].errors(), held[0].groups, floors)
+    kept = ("familiar", "fallback", "usual_departure")
+    calibration = found._replace(**{name: getattr(model.calibration, name) for name in kept})
+    head = fit_miss_head(holdout_of(held[:1], calibration, symmetry), predictive, symmetry)
+    holdout, summary = holdout_of(held, calibration, symmetry), manifest.summary
+    constant = np.reshape(summary.constant_covariance, (6, 6))
+    changes = {"recordings": summary.recordings | dataset.names, "caveats": dataset.caveats}
+    manifest = manifest.model_copy(
+        update={
+            "predictive": predictive.model_copy(update={"head": head}),
+            "normal": holdout.normal(constant, predictive, bool(manifest.tracking)),
+            "summary": summary.model_copy(update=changes),
+        }
+    )
+    model = replace(model, manifest=manifest, calibration=calibration, holdout=holdout)
+    return with_normal(model, dataset.runs).allowing_for(unseen_in(dataset))
+
+
+def _held(model: Model, runs: Sequence[Run]) -> Held:
+    known = np.concatenate([run.known for run in runs])
+    parts = [part for run in served(model, runs) for part in run]
+    places = np.concatenate([part.places for part in parts])[known]
+    terms = {
+        name: np.concatenate([part.outputs[name] for part in parts])[known]
+        for name in parts[0].outputs
+    }
+    found = np.concatenate([part.predictions["pose"] for part in parts])[known]
+    truth = np.concatenate([run.truth for run in runs])[known]
+    groups = np.concatenate([run.groups for run in runs])[known]
+    return Held(
+        places, Terms(**terms), model.manifest.inputs.symmetry().nearest(truth, found), groups
+    )

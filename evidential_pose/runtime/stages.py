@@ -1,0 +1,81 @@
+"""One object's way from frames to predictions. It knows no tolerance and no flag."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import Arrays, Records
+from evidential_pose.model.file import Model
+from evidential_pose.model.format1 import Format1
+from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
+from evidential_pose.runtime.engines import Engine
+from evidential_pose.runtime.frames import Frame, Frames
+from evidential_pose.runtime.prediction import PREDICTION
+from evidential_pose.runtime.reasons import Reason
+from evidential_pose.runtime.rule import Rule
+from evidential_pose.runtime.screen import Screen
+from evidential_pose.runtime.tasks import Correct, Regress, Task, View
+
+
+class Seen(NamedTuple):
+    """Frames that wait for the network. If the screen passed none, the last two are None."""
+
+    screened: list[Frame | Reason]
+    passed: Frames | None
+    view: View | None
+
+
+def task_of(model: Model) -> Task:
+    """Return the stages that go around the model's graph."""
+    manifest = model.manifest
+    if manifest.format_version == 1:
+        return Format1(manifest.inputs)
+    if manifest.tracking:
+        return (Correct if model.graph else Rule)(manifest.inputs, manifest.tracking)
+    return Regress(manifest.inputs)
+
+
+class Stages:
+    """The screen, the task and the cross-check."""
+
+    def __init__(self, model: Model) -> None:
+        self.inputs, self._calibration = model.manifest.inputs, model.calibration
+        self.task, self.check = task_of(model), CrossCheck(model.manifest)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the object."""
+        self._screen = Screen(self.inputs)
+        self.task.reset()
+        self.check.reset()
+
+    def see(self, frames: Sequence[Frame]) -> Seen:
+        """Take frames as far as the network."""
+        screened = list(map(self._screen, frames))
+        if not (passed := [frame for frame in screened if isinstance(frame, Frame)]):
+            return Seen(screened, None, None)
+        columns = Frames.of(passed)
+        return Seen(screened, columns, self.task.view(columns))
+
+    def predict(self, seen: Seen, outputs: Arrays) -> Records:
+        """Return a prediction for each frame that passed, given the network's outputs."""
+        if seen.passed is None or seen.view is None:
+            return np.zeros(0, PREDICTION)
+        predictions = self.task.predict(seen.view, outputs, self._calibration)
+        self.check.amend(seen.passed, predictions)
+        return predictions
+
+
+def call_once(engine: Engine, seen: Sequence[Seen], names: Sequence[str]) -> list[Arrays]:
+    """Return the network's outputs for each object, from one call with the named inputs."""
+    views = [one.view.inputs for one in seen if one.view]
+    if len(views) < 2 or not names:
+        outputs = engine(views[0]) if views else {}
+        return [outputs] * len(seen)
+    outputs = engine({name: np.concatenate([view[name] for view in views]) for name in names})
+    parts, start = [], 0
+    for one in seen:
+        rows = slice(start, start := start + len(one.passed or ()))
+        parts.append({name: values[rows] for name, values in outputs.items()})
+    return parts

@@ -1,0 +1,63 @@
+import bags
+import numpy as np
+import pytest
+from support import PERIOD_NS, PRECISE, assert_same_matrices, frames_of, white_run
+
+import evidential_pose as ep
+from evidential_pose.geometry import poses
+from evidential_pose.messages.detections import ArrayFollower
+from evidential_pose.runtime.predictor import update_together
+
+AT = np.array([0, 0, 1.0, 0, 0, 0, 1])
+
+
+def pose_array(stamp_ns, rows):
+    return bags.make("geometry_msgs/PoseArray", bags.header(stamp_ns), list(map(bags.pose, rows)))
+
+
+def test_targets_are_matched_by_id_then_by_class():
+    found = [
+        (label, 0.9, AT + k * np.eye(7)[0]) for k, label in enumerate(["can", "box", "can", "can"])
+    ]
+    message = bags.detections(0, found)
+    message.detections[2].id = "left"
+    parts = ArrayFollower(["box", "left", "can_1", "can_2", "cup"])(message)
+    assert [part.values[0] for part in parts[:4]] == [1, 2, 0, 3]
+    assert parts[4].fault == "lost: no detection of cup"
+
+
+@pytest.mark.parametrize("speed", [0.002, 0.01, 0.04])
+@pytest.mark.parametrize("seed", range(4))
+def test_like_objects_that_pass_80_mm_apart_are_never_swapped_with_the_flag_down(
+    precise_model, speed, seed
+):
+    rng, follower = np.random.default_rng(seed), ArrayFollower(["a", "b"])
+    first = ep.Predictor(precise_model)
+    predictors, down = [first, first.sibling()], 0
+    for row in range(300):
+        x = 0.25 * np.cos(row * speed / 0.25)
+        truth = AT + np.outer([1, -1], [x, 0.04, 0, 0, 0, 0, 0])
+        seen = poses.moved(truth, PRECISE * rng.standard_normal((2, 6)))
+        seen = rng.permutation(seen)[rng.random(2) > 0.05] if row else seen
+        parts = follower(pose_array(row * PERIOD_NS, seen))
+        frames = [ep.Frame(part.stamp_ns, part.values, fault=part.fault) for part in parts]
+        estimates = update_together(list(zip(predictors, frames, strict=True)))
+        for estimate, own in zip(estimates, truth, strict=True):
+            down += not estimate.takeover
+            assert estimate.takeover or np.abs(estimate.pose - own)[:3].max() < 0.04
+    assert down > 300
+
+
+def test_siblings_share_one_call_and_give_what_each_would_alone(precise_model):
+    streams = [white_run(seed, 40)[2] for seed in range(3)]
+    streams[1][20] = 0
+    first, sizes = ep.Predictor(precise_model), []
+    predictors, engine = [first, first.sibling(), first.sibling()], first.engine
+    first.engine = lambda inputs: sizes.append(len(inputs["past"])) or engine(inputs)
+    for frames in zip(*map(frames_of, streams), strict=True):
+        last = update_together(list(zip(predictors, frames, strict=True)))
+    assert sizes == [3] * 20 + [2] + [3] * 19
+    for found, stream in zip(last, streams, strict=True):
+        alone = ep.Predictor(precise_model).run(frames_of(stream))
+        np.testing.assert_allclose(found.pose, alone.poses[-1], atol=1e-6)
+        assert_same_matrices(found.covariance, alone.covariance[-1])
