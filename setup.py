@@ -40,7 +40,7 @@ setup(
     extras_require={
         # Only where no ROS 2 is installed: these wheels would shadow a robot's own.
         "ros": ["ros-jazzy-rclpy[fastrtps]", "ros-jazzy-common-interfaces"],
-        "test": ["hypothesis", "pytest", "pytest-xdist", "transforms3d>=0.4.2"],
+        "test": ["filterpy", "hypothesis", "pytest", "pytest-xdist", "transforms3d>=0.4.2"],
         "dev": [
             "colcon-core",
             "colcon-python-setup-py",

@@ -23,7 +23,7 @@ from evidential_pose.model.inputs import FLOAT64_ARRAY, POSE_STAMPED
 from evidential_pose.recordings.bag_writer import write_mcap
 from evidential_pose.recordings.playback import play_series
 from evidential_pose.recordings.series import Series
-from evidential_pose.simulation import TOPICS, simulate
+from evidential_pose.simulation.box import TOPICS, simulate
 
 PROBE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)

@@ -18,7 +18,7 @@ import numpy as np
 from pose_baselines import METHODS, run_baseline
 
 import evidential_pose as ep
-from evidential_pose.evaluation.metrics import GATE, trade_off
+from evidential_pose.evaluation.metrics import gate, trade_off
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning.dataset import Run, build_dataset
@@ -86,7 +86,7 @@ def figures(parts: list[dict]) -> dict[str, float]:
     accepted, (shares, rates) = ~f["takeover"], trade_off(f["risk"], f["missed"], len(answered))
     count = max(accepted.sum(), 1)
     return {
-        "Coverage": (f["ours"][:, 0] <= GATE).mean(),
+        "Coverage": (f["ours"][:, 0] <= gate(6)).mean(),
         "Sharpness": sizes["constant"] / sizes["ours"],
         "Missed: input": f["input_missed"].mean(),
         "output": f["missed"].mean(),

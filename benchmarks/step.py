@@ -23,7 +23,7 @@ from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
-from evidential_pose.simulation import TOPICS, scatter, simulate_wrist
+from evidential_pose.simulation.box import TOPICS, scatter, simulate_wrist
 
 IMAGE = (3, 128, 128)
 

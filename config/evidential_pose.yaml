@@ -27,11 +27,13 @@
     patience: 5.0
     # Good estimates in a row that it takes to bring the flag down.
     recovery_frames: 3
+    # A filter that remembers so many messages of ~/pose_fusion stays consistent.
+    fusion_horizon: 60
     # Keep a takeover up until ~/acknowledge is called.
     latch: false
     # These are read once, at start. An empty one is the model's.
     device: auto          # or cpu, or cuda
-    planar_output: false  # also publish ~/pose_planar
+    planar_output: false  # for a planar filter: no cross terms of z, roll and pitch
     pose_target: ""       # a pair on /tf, such as "camera:tag_3", or a detection's class or id
     camera_target: ""     # the fixed frame and the camera on /tf, such as "base:camera"
     object_names: ""      # several objects of one array, such as "can_1,can_2,box"

@@ -1,11 +1,32 @@
-# Fuse the node's pose in a planar filter. The pose must be the robot's, in the map frame.
-# Start the node with planar_output: true. Fuse only one of its pose topics: they are one measurement.
+# A planar filter on two nodes of this package, each started with planar_output: true:
+#   /odometry   a model trained with --relative on the wheel, lidar or visual odometry
+#   /localiser  a model trained on the robot's pose in the map, or `untrained`
+#
+# The transforms that it needs:
+#   odom -> base_link    from the odometry's driver, or a second filter. This one adds map -> odom,
+#                        so the localiser must not (for AMCL, set tf_broadcast: false).
+#   base_link -> CHILD   static, if the odometry's child_frame_id, the twist's frame, is not base_link.
+#   map -> PARENT        static, if the localiser's frame_id is not map.
+# The localiser's pose must be that of base_link: the filter takes no sensor offset for a pose.
 ekf_filter_node:
   ros__parameters:
     two_d_mode: true
+    map_frame: map
+    odom_frame: odom
+    base_link_frame: base_link
     world_frame: map
-    pose0: /evidential_pose/pose_planar
-    # x, y, z; roll, pitch, yaw; then their rates; then the accelerations.
+
+    # Each list is x, y, z; roll, pitch, yaw; then their rates; then the accelerations.
+    twist0: /odometry/evidential_pose/twist
+    twist0_config: [false, false, false,
+                    false, false, false,
+                    true, true, false,
+                    false, false, true,
+                    false, false, false]
+    twist0_queue_size: 10
+
+    # Fuse no other pose topic of that node, nor its input: they are all one measurement.
+    pose0: /localiser/evidential_pose/pose_fusion
     pose0_config: [true, true, false,
                    false, false, true,
                    false, false, false,

@@ -123,7 +123,7 @@ def evaluate(
         recording = read_recording(path, sources, like=model.manifest.inputs)
         if job is None:
             job = (
-                Scoring(model, tolerance, lineup)
+                Scoring(model, predictor.settings, lineup, model.manifest.inputs.is_relative)
                 if recording.reference
                 else Checkup(model, tolerance)
             )
@@ -141,13 +141,15 @@ def evaluate_topic(
     *,
     reference: str | None = None,
     lineup: LineupSettings | None = None,
+    relative: bool = False,
+    fusion_horizon: int = TakeoverSettings().fusion_horizon,
 ) -> "Evaluation":
-    """Score the covariance on a recorded PoseWithCovarianceStamped or Odometry topic."""
+    """Score the covariance on a recorded topic: its pose's, or with `relative` its twist's."""
     from evidential_pose.evaluation.recorded import read_recorded
     from evidential_pose.evaluation.scoring import Scoring
 
-    tolerance = tolerance or Tolerance()
-    scoring = Scoring(None, tolerance, lineup or LineupSettings())
+    settings = TakeoverSettings(tolerance=tolerance or Tolerance(), fusion_horizon=fusion_horizon)
+    scoring = Scoring(None, settings, lineup or LineupSettings(), relative)
     for path in _paths(recordings):
-        scoring.add(*read_recorded(path, topic, reference, tolerance))
+        scoring.add(*read_recorded(path, topic, reference, settings.tolerance, relative))
     return scoring.result()

@@ -121,6 +121,8 @@ class TakeoverSettings(Settings):
     """For this long a passing cause, or silence, means look again, and then call a person (s)."""
     recovery_frames: int = Field(default=3, ge=1, le=1000)
     """Good estimates in a row that it takes to bring the flag down."""
+    fusion_horizon: int = Field(default=60, ge=1, le=100_000)
+    """A filter that remembers so many messages of ~/pose_fusion stays consistent."""
     latch: bool = False
     """Keep a takeover up until it is acknowledged."""
 
@@ -167,6 +169,10 @@ class TrainingSettings(Settings):
     effort: float = Field(default=1.0, gt=0, le=100)
     """Scales the number of training steps."""
     lineup: LineupSettings = Field(default_factory=LineupSettings)
+    relative: bool = False
+    """The poses drift, as odometry's do: learn the error of the motion between them."""
+    own_covariance: bool = True
+    """Take the covariance in the estimator's messages as an input, where it varies."""
     image_size: int = Field(default=64, ge=8, le=MAX_IMAGE_SIDE)
     """Images are shrunk to this longer side (pixels)."""
     method: Literal["default", "thesis"] = "default"

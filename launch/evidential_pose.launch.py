@@ -24,6 +24,7 @@ ROLES = {
     "features": "The estimator's features",
     "image": "The camera's images",
     "camera": "The camera's pose in a fixed frame, if it is not on /tf",
+    "odometry": "The robot's odometry, which shows when a silent localiser is only parked",
 }
 ARGUMENTS = {
     "model": (None, "The file that `evidential-pose train` wrote, or `untrained`"),

@@ -45,11 +45,11 @@ def pose_with_covariance(stamp_ns, values, covariance=0.0):
     )
 
 
-def odometry(stamp_ns, values, covariance=0.0, speed=0.0):
-    vectors = make("geometry_msgs/Vector3", speed, 0, 0), make("geometry_msgs/Vector3", 0, 0, 0)
-    twist = make(
-        "geometry_msgs/TwistWithCovariance", make("geometry_msgs/Twist", *vectors), np.zeros(36)
-    )
+def odometry(stamp_ns, values, covariance=0.0, speed=0.0, twist=None, twist_covariance=0.0):
+    twist = [speed, 0, 0, 0, 0, 0] if twist is None else twist
+    vectors = (make("geometry_msgs/Vector3", *half) for half in (twist[:3], twist[3:]))
+    matrix = np.resize(twist_covariance, 36).astype(float)
+    twist = make("geometry_msgs/TwistWithCovariance", make("geometry_msgs/Twist", *vectors), matrix)
     return make("nav_msgs/Odometry", header(stamp_ns), "base", covariant(values, covariance), twist)
 
 

@@ -21,7 +21,7 @@ import evidential_pose as ep
 from evidential_pose.ros import ros_is_available
 from evidential_pose.ros.isolation import isolate
 from evidential_pose.runtime.engines import resolve_device
-from evidential_pose.simulation import simulate
+from evidential_pose.simulation import simulate, simulate_drive
 
 isolate(os.environ)
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -43,9 +43,9 @@ def own_ros_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros")))
 
 
-def _trained(folder, recordings, settings=QUICK):
+def _trained(folder, recordings, settings=QUICK, sources=None):
     path = folder / "test.model"
-    ep.train(recordings, settings, device="cpu", progress=False).save(path)
+    ep.train(recordings, settings, sources=sources, device="cpu", progress=False).save(path)
     return path
 
 
@@ -70,6 +70,42 @@ def wrist_model_path(tmp_path_factory):
     """Trained on poses and the camera's motion, from text files."""
     folder = tmp_path_factory.mktemp("wrist")
     return _trained(folder, [write_folder(folder / f"run{k}", *wrist_run(k)) for k in range(8)])
+
+
+@pytest.fixture(scope="session")
+def drives(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drives")
+    for seed in range(6):
+        simulate_drive(seed).save(folder / f"run{seed}.mcap")
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture(scope="session")
+def drive():
+    """One that was not trained on."""
+    return simulate_drive(50)
+
+
+@pytest.fixture(scope="session")
+def odometry_model_path(tmp_path_factory, drives):
+    settings = QUICK.updated({"relative": True})
+    return _trained(tmp_path_factory.mktemp("odom"), drives, settings, ep.Sources(pose="/odom"))
+
+
+@pytest.fixture(scope="session")
+def localiser_model_path(tmp_path_factory, drives):
+    """Trained on planar poses with their own covariance."""
+    return _trained(tmp_path_factory.mktemp("map"), drives, QUICK, ep.Sources(pose="/localiser"))
+
+
+@pytest.fixture(scope="session")
+def odometry_model(odometry_model_path):
+    return ep.load_model(odometry_model_path)
+
+
+@pytest.fixture(scope="session")
+def localiser_model(localiser_model_path):
+    return ep.load_model(localiser_model_path)
 
 
 def _tracker(tmp_path_factory, noise):

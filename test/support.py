@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 import evidential_pose as ep
 from evidential_pose.cli.main import main
 from evidential_pose.geometry import poses
-from evidential_pose.simulation import render, scatter
+from evidential_pose.simulation.box import render, scatter
 
 ROOT = Path(__file__).parents[1]
 QUICK = ep.TrainingSettings(effort=0.4)

@@ -44,7 +44,7 @@ def test_the_tutorials_commands_end_in_a_report(capsys, tmp_path, monkeypatch):
     lines = "".join(blocks("tutorial.md", "sh")).replace("\\\n", "").splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("evidential-pose")]
     assert [run_cli(capsys, *words)[0] for words in commands] == [0, 1, 0, 0]
-    assert "not drift" in (tmp_path / "report.html").read_text()
+    assert "twist adds up to" in (tmp_path / "report.html").read_text()
 
 
 def test_the_docs_name_every_setting_and_their_config_is_valid():

@@ -43,6 +43,9 @@ def train(
     output: Annotated[Path, Option(help="The model file to write.")],
     seed: Annotated[int | None, Option(help="Overrides the config's seed.")] = None,
     config: Annotated[Path | None, Option(help="A YAML file of training settings.")] = None,
+    relative: Annotated[
+        bool, Option("--relative", help="For odometry and SLAM: learn the error of the motion.")
+    ] = False,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -62,6 +65,7 @@ def train(
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
     lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
     settings = settings.updated({"seed": settings.seed if seed is None else seed, "lineup": lineup})
+    settings = settings.updated({"relative": relative or settings.relative})
     model = api.train(recordings, settings, sources=sources, device=device)
     model.save(output)
     summary = model.manifest.summary
@@ -100,12 +104,13 @@ def predict(
     recording: options.RecordingPath,
     output: Annotated[Path, Option(help="A .csv or .mcap file to write.")],
     stream: Annotated[
-        str, Option(help="The rows of a .csv: pose, or fixed for the fixed frame. A bag has both.")
+        str, Option(help="The rows of a .csv: pose, fixed or fusion. A bag has them all.")
     ] = "pose",
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
     bias_allowance: options.Bias = None,
+    fusion_horizon: options.Horizon = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -117,7 +122,9 @@ def predict(
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
     from evidential_pose.runtime.estimates import checked_stream
 
-    settings = options.takeover_settings(half_widths, grasp, max_risk, bias_allowance)
+    settings = options.takeover_settings(
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon
+    )
     loaded, sources = (
         load_model(model),
         Sources(pose=pose, features=features, image=image, camera=camera),
@@ -125,7 +132,8 @@ def predict(
     check_output(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
     )
-    rows = checked_stream(stream, loaded.manifest.inputs.takes_camera)
+    inputs = loaded.manifest.inputs
+    rows = checked_stream(stream, inputs.takes_camera, inputs.is_relative)
     rows = "pose" if check_suffix(output) == ".mcap" else rows
     frames = api.frames_for(loaded, recording, sources)
     save_estimates(
@@ -146,10 +154,14 @@ def evaluate(
     topic: Annotated[
         str | None, Option(help="Score this recorded topic's covariance, not a model.")
     ] = None,
+    relative: Annotated[
+        bool, Option("--relative", help="With --topic, score its twist and not its pose.")
+    ] = False,
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
     bias_allowance: options.Bias = None,
+    fusion_horizon: options.Horizon = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -163,11 +175,15 @@ def evaluate(
     """Score a model, or a recorded topic, on recordings. With no reference, check the camera."""
     from evidential_pose import LineupSettings, Sources, api, load_model
 
-    settings = options.takeover_settings(half_widths, grasp, max_risk, bias_allowance)
+    settings = options.takeover_settings(
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon
+    )
     sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
     if not topic and len(paths) < 2:
         raise SettingsError("name a model and a recording, or a recording and its --topic")
     model = None if topic else load_model(paths[0])
+    if relative and model and not model.manifest.inputs.is_relative:
+        raise SettingsError(f"{paths[0]} is no model of odometry; train one with --relative")
     remembered = model.manifest.inputs.sources if model else sources
     if report and json and report.resolve() == json.resolve():
         raise SettingsError(f"--report and --json are both {report}; name two files")
@@ -182,7 +198,13 @@ def evaluate(
         )
     else:
         evaluation = api.evaluate_topic(
-            topic or "", paths, settings.tolerance, reference=reference, lineup=lineup
+            topic or "",
+            paths,
+            settings.tolerance,
+            reference=reference,
+            lineup=lineup,
+            relative=relative,
+            fusion_horizon=settings.fusion_horizon,
         )
     print(evaluation.summary())
     if json:

@@ -57,6 +57,7 @@ Bias = Annotated[
     tuple[float, float, float] | None,
     Option(metavar="ACROSS ALONG RADIANS", help="The bias that `untrained` allows for."),
 ]
+Horizon = Annotated[int | None, Option(help="The messages that a filter remembers. [default: 60]")]
 MaxRisk = Annotated[float | None, Option(help="The highest accepted risk. [default: 0.05]")]
 
 
@@ -65,15 +66,19 @@ def takeover_settings(
     grasp: Seven | None,
     max_risk: float | None,
     bias_allowance: tuple[float, float, float] | None,
+    fusion_horizon: int | None,
 ) -> "TakeoverSettings":
     """Return the default settings with the given options applied."""
     from evidential_pose.settings import TakeoverSettings
 
-    given = {"half_widths": half_widths, "grasp_pose": grasp, "max_risk": max_risk}
-    return TakeoverSettings().updated(
-        {f"tolerance.{name}": value for name, value in given.items() if value is not None}
-        | ({"bias_allowance": bias_allowance} if bias_allowance else {})
-    )
+    given = {
+        "tolerance.half_widths": half_widths,
+        "tolerance.grasp_pose": grasp,
+        "tolerance.max_risk": max_risk,
+        "bias_allowance": bias_allowance,
+        "fusion_horizon": fusion_horizon,
+    }
+    return TakeoverSettings().updated({k: value for k, value in given.items() if value is not None})
 
 
 def lineup_settings(

@@ -8,7 +8,7 @@ from typing import Any
 from evidential_pose.arrays import Floats
 from evidential_pose.evaluation import choices
 from evidential_pose.evaluation.scored import Scored
-from evidential_pose.evaluation.verdict import Verdict, table
+from evidential_pose.evaluation.verdict import Verdict, filter_table, table
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.settings import Tolerance
 
@@ -59,6 +59,8 @@ class Evaluation(Findings):
     def _tables(self) -> list[str]:
         rows = [("", "this", "constant"), *table(self.figures)]
         lines = ["", *(f"{name:44}{ours:>18}{theirs:>10}".rstrip() for name, ours, theirs in rows)]
+        title, cells = filter_table(self.figures)
+        lines += ["", title, *("".join(f"{cell:>20}" for cell in row) for row in cells)]
         if self.figures["thresholds"]:
             lines += ["", choices.TITLE]
             lines += ["".join(f"{cell:>16}" for cell in row) for row in self.threshold_table()]

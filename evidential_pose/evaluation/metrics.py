@@ -1,5 +1,6 @@
 """The figures of an evaluation. docs/recordings.md defines them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,27 +13,47 @@ from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.takeover.box import AXIS_NAMES
 
 LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-GATE = float(chdtri(6, 0.05))
 Reals = NDArray[np.floating]
 
 
-def _coverages(distances: Reals) -> list[float]:
-    return [float((distances <= chdtri(6, 1 - level)).mean()) for level in LEVELS]
+def gate(dof: int, level: float = 0.95) -> float:
+    """Return the squared distance that holds this share of a Gaussian on so many axes."""
+    return float(chdtri(dof, 1 - level))
 
 
-def _calibration(distances: Reals, log_radii: Reals) -> dict[str, Any]:
+def size_of(distances: Reals, log_radii: Reals) -> float:
+    """Return the ellipsoids' geometric mean radius, once scaled to hold exactly 95%."""
+    return float(np.sqrt(np.quantile(distances, 0.95)) * np.exp(log_radii.mean(dtype=np.float64)))
+
+
+def _coverages(distances: Reals, dof: int) -> list[float]:
+    return [float((distances <= gate(dof, level)).mean()) for level in LEVELS]
+
+
+def _calibration(distances: Reals, log_radii: Reals, dof: int) -> dict[str, Any]:
     quarters = np.array_split(np.argsort(log_radii, kind="stable"), min(4, len(distances)))
-    by_size = [_coverages(distances[rows]) for rows in quarters]
+    by_size = [_coverages(distances[rows], dof) for rows in quarters]
     return {
-        "coverage": float((distances <= GATE).mean()),
+        "coverage": float((distances <= gate(dof)).mean()),
         "worst_quarter_coverage": min(curve[LEVELS.index(0.95)] for curve in by_size),
         "nees_mean": float(distances.mean(dtype=np.float64)),
         "nees_median": float(np.median(distances)),
-        "size": float(
-            np.sqrt(np.quantile(distances, 0.95)) * np.exp(log_radii.mean(dtype=np.float64))
-        ),
-        "coverage_curve": _coverages(distances),
+        "size": size_of(distances, log_radii),
+        "coverage_curve": _coverages(distances, dof),
         "coverage_curves_by_size": by_size,
+    }
+
+
+def _own(scored: Scored, dof: int) -> dict[str, float] | None:
+    """Compare with the estimator's own covariance, under the factor that fits these very frames."""
+    rows = scored.select(np.isfinite(scored.own_distances))
+    if 2 * len(rows.seconds) < len(scored.seconds):
+        return None
+    theirs = size_of(rows.own_distances, rows.own_log_radii)
+    return {
+        "coverage": float((rows.own_distances <= gate(dof)).mean()),
+        "factor": float(np.quantile(rows.own_distances, 0.95) / gate(dof)),
+        "sharpness": theirs / max(size_of(rows.distances, rows.log_radii), 1e-12),
     }
 
 
@@ -99,18 +120,21 @@ def _flip_axis(body_errors: Reals) -> str | None:
     return AXIS_NAMES[nearest] if axis[nearest] > 0.98 else str(axis.round(2).tolist())
 
 
-def figures(everything: Scored, constant: Floats, max_risk: float) -> dict[str, Any]:
+def figures(
+    everything: Scored, constant: Floats, max_risk: float, axes: Sequence[int]
+) -> dict[str, Any]:
     """Return the figures, and under `constant` those of the input with a constant covariance."""
     scored, frames = everything.select(everything.answered), len(everything.seconds)
     accepted = ~scored.takeover
-    ours = _calibration(scored.distances, scored.log_radii)
-    baseline = _calibration(*ellipsoids(scored.input_errors, constant))
+    ours = _calibration(scored.distances, scored.log_radii, len(axes))
+    baseline = _calibration(*ellipsoids(scored.input_errors, constant, axes), len(axes))
     shares, rates = trade_off(scored.risk, scored.missed, frames)
     missed_input = float(scored.input_missed.mean())
     baseline["autonomy"] = len(accepted) / frames * (missed_input <= max_risk)
     return {
         "frames": frames,
         "scored": len(accepted),
+        "axes": [AXIS_NAMES[axis] for axis in axes],
         **ours,
         "sharpness": baseline["size"] / max(ours["size"], 1e-12),
         "autonomy": float(shares[rates <= max_risk].max(initial=0)),
@@ -123,4 +147,5 @@ def figures(everything: Scored, constant: Floats, max_risk: float) -> dict[str, 
         "output_error": _bias_and_noise(scored.errors),
         "flip_axis": _flip_axis(scored.body_errors),
         "constant": baseline,
+        "own": _own(scored, len(axes)),
     }

@@ -44,7 +44,7 @@ def charts(
     """Return PNG files by name."""
     timeline = _Timeline(scored)
     drawn = {
-        "errors": _errors(scored, timeline, constant),
+        "errors": _errors(scored, timeline, constant, _scored_axes(figures)),
         "calibration": _calibration(scored, figures, constant, max_risk),
     }
     if np.isfinite(scored.term_stds).any():
@@ -68,9 +68,14 @@ def _grid(rows: int, columns: int, height: float, **options: Any) -> tuple[Figur
     return figure, list(grid.T.flat)
 
 
-def _errors(scored: Scored, timeline: _Timeline, constant: Floats) -> Figure:
-    figure, panels = _grid(3, 2, 5.6, sharex=True)
-    for axis, axes in enumerate(panels):
+def _scored_axes(figures: dict[str, Any]) -> list[int]:
+    return list(map(AXIS_NAMES.index, figures["axes"]))
+
+
+def _errors(scored: Scored, timeline: _Timeline, constant: Floats, shown: list[int]) -> Figure:
+    rows, columns = (3, 2) if len(shown) == len(AXIS_NAMES) else (len(shown), 1)
+    figure, panels = _grid(rows, columns, 5.6, sharex=True)
+    for place, (axis, axes) in enumerate(zip(shown, panels, strict=True)):
         scale, unit = UNITS[axis // 3]
         errors, band = (
             scale * scored.errors[:, axis],
@@ -90,7 +95,7 @@ def _errors(scored: Scored, timeline: _Timeline, constant: Floats) -> Figure:
         axes.set(
             ylim=(-limit, limit),
             ylabel=f"{AXIS_NAMES[axis]} ({unit})",
-            xlabel="seconds" * (axis % 3 == 2),
+            xlabel="seconds" * (place % rows == rows - 1),
         )
         timeline.shade(axes)
     return figure
@@ -129,9 +134,11 @@ def _calibration(
     grid = np.linspace(0, 40, 161)
     curves: dict[str, Reals] = {
         "this output": scored.distances,
-        "constant": ellipsoids(scored.input_errors, constant)[0],
+        "constant": ellipsoids(scored.input_errors, constant, _scored_axes(figures))[0],
     }
-    nees.plot(grid, chdtrc(6, grid), color="black", linewidth=0.6, label="Gaussian")
+    nees.plot(
+        grid, chdtrc(len(figures["axes"]), grid), color="black", linewidth=0.6, label="Gaussian"
+    )
     for (label, values), style in zip(curves.items(), ("-", "--"), strict=True):
         above = 1 - np.searchsorted(np.sort(values), grid) / len(values)
         nees.plot(grid, above, style, color=BLUE if style == "-" else GREY, label=label)

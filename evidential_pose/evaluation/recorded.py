@@ -1,22 +1,27 @@
-"""Take a recorded topic's own poses and covariances as the estimates."""
+"""Take a recorded topic's own poses or twists, and their covariances, as the estimates."""
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
 from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.planar import only_on, supplied
 from evidential_pose.model.inputs import Sources
 from evidential_pose.model.manifest import GAUSSIAN
+from evidential_pose.model.motion import HORIZON
 from evidential_pose.recordings import Recording, read_recording
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.reading import NONE, open_container
 from evidential_pose.recordings.series import Series
 from evidential_pose.runtime.estimates import Estimates
+from evidential_pose.runtime.frames import Frames
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.box import Box
@@ -24,15 +29,27 @@ from evidential_pose.takeover.patience import Patience
 from evidential_pose.takeover.risk import RiskModel
 
 CHUNK = 8192
+LONGEST = 1.5
+"""Usual intervals. After a longer one, a twist may not be the mean of all that time."""
+
+
+class Recorded(NamedTuple):
+    """A topic, ready to be scored."""
+
+    recording: Recording
+    chunks: Iterator[Estimates]
+    axes: tuple[int, ...]
+    """Those for which most messages supply a variance."""
 
 
 def read_recorded(
-    path: PathLike, topic: str, reference: str | None, tolerance: Tolerance
-) -> tuple[Recording, Iterator[Estimates]]:
+    path: PathLike, topic: str, reference: str | None, tolerance: Tolerance, relative: bool
+) -> Recorded:
     """Read a topic with a covariance. Our node's other topics count if they stand beside it."""
+    role = "twist" if relative else "covariance"
     with closing(open_container(path)) as bag:
         if not isinstance(bag, Bag) or not bag.has(topic):
-            choices = bag.choices("covariance") if isinstance(bag, Bag) else "it is not a bag"
+            choices = bag.choices(role) if isinstance(bag, Bag) else "it is not a bag"
             raise RecordingError(f"{path} has no topic {topic}; {choices}")
         stem = topic.rpartition("/")[0]
         siblings = {
@@ -42,30 +59,71 @@ def read_recorded(
             "features risk": f"{stem}/risk:data",
         }
         names = {key: name for key, name in siblings.items() if bag.has(name)}
-        streams = bag.read({"covariance": topic} | names, 0)
-    recording = read_recording(path, Sources(pose=topic, features=NONE, reference=reference))
-    return recording, _estimates(recording, streams, tolerance)
+        if relative and (name := reference or bag.default("reference", {role: topic})):
+            if not bag.has(name):
+                raise RecordingError(f"{path} has no {name}; {bag.choices('reference')}")
+            names["reference"] = name
+        streams = bag.read({role: topic} | names, 0)
+    lead, truth = streams.pop(role), streams.pop("reference", None)
+    given = supplied(lead.values[:, -36:])
+    axes = tuple(np.flatnonzero(2 * given.sum(0) > given.any(1).sum()).tolist())
+    if not axes or not _is_usable(lead, slice(None), axes).any():
+        hint = "" if relative else ", or score an Odometry's twist with --relative"
+        raise RecordingError(
+            f"{path}: {topic} never has a positive definite covariance (zeros mean `not "
+            f"supplied`), so there is nothing to score; train a model on it instead{hint}"
+        )
+    if relative:
+        frames = Frames(lead.times_ns, _travelled(lead))
+        sources = Sources(pose=topic, reference=names.get("reference"))
+        recording = Recording(bag.path, frames, sources, {"pose": lead.message_type}, (), truth)
+    else:
+        recording = read_recording(path, Sources(pose=topic, features=NONE, reference=reference))
+    return Recorded(
+        recording, _estimates(recording, lead, streams, axes, tolerance, relative), axes
+    )
+
+
+def _intervals(lead: Series) -> Floats:
+    """Return the seconds since the message before; 0 after a gap, or a step back in time."""
+    seconds = np.diff(lead.times_ns, prepend=lead.times_ns[0]) / NS_PER_SECOND
+    return np.asarray(seconds * (seconds > 0) * (seconds < LONGEST * np.median(seconds)))
+
+
+def _travelled(twists: Series) -> Floats:
+    """Return the poses to which the twists add up."""
+    velocities = np.nan_to_num(twists.values[:, :6], posinf=0, neginf=0)
+    path = poses.moved(poses.IDENTITY, velocities * _intervals(twists)[:, None])
+    for power in range(len(path).bit_length()):
+        path[2**power :] = poses.compose(path[: -(2**power)], path[2**power :])
+    return path
+
+
+def _is_usable(lead: Series, rows: slice, axes: tuple[int, ...]) -> Bools:
+    values = lead.values[rows]
+    usable = np.isfinite(values).all(1) & supplied(values[:, -36:])[:, axes].all(1)
+    sizes = ellipsoids(np.zeros((len(values), 6)), values[:, -36:].reshape(-1, 6, 6), axes)
+    return np.asarray(usable & np.isfinite(sizes.log_radii))
 
 
 def _estimates(
-    recording: Recording, streams: dict[str, Series], tolerance: Tolerance
+    recording: Recording,
+    lead: Series,
+    streams: dict[str, Series],
+    axes: tuple[int, ...],
+    tolerance: Tolerance,
+    relative: bool,
 ) -> Iterator[Estimates]:
-    lead, box = streams.pop("covariance"), Box(tolerance)
-    usable_count, patience, waits = 0, Patience(), TakeoverSettings().patience
+    box, max_risk = Box(tolerance), tolerance.max_risk
+    assert recording.frames.poses is not None
+    patience, waits, intervals = Patience(), TakeoverSettings().patience, _intervals(lead)
     for start in range(0, len(lead.values), CHUNK):
         rows = slice(start, start + CHUNK)
-        pose, matrices = (
-            lead.values[rows, :7].copy(),
-            lead.values[rows, 7:].reshape(-1, 6, 6).copy(),
-        )
-        usable = poses.is_pose(pose) & (np.abs(matrices) < 1e30).all((1, 2))
+        pose, seconds = recording.frames.poses[rows].copy(), intervals[rows]
+        matrices = only_on(axes, lead.values[rows, -36:].reshape(-1, 6, 6))
+        usable = poses.is_pose(pose) & _is_usable(lead, rows, axes) & (not relative or seconds > 0)
         usable[[row - start for row in lead.faults if rows.start <= row < rows.stop]] = False
-        scale = np.sqrt(np.abs(matrices[usable].diagonal(0, 1, 2)) + 1e-300)
-        usable[usable] = (
-            np.linalg.eigvalsh(matrices[usable] / scale[:, None] / scale[..., None])[:, 0] > 1e-12
-        )
         pose[~usable] = matrices[~usable] = np.nan
-        usable_count += int(usable.sum())
 
         beside = {key.split()[1]: _beside(lead, rows, series) for key, series in streams.items()}
         risk = np.ones(len(pose))
@@ -73,23 +131,22 @@ def _estimates(
             risk = np.nan_to_num(beside["risk"][:, 0], nan=1)
         elif usable.any():
             body = poses.covariance_in_body(matrices[usable], pose[usable])
+            body = matrices[usable] * HORIZON * seconds[usable, None, None] if relative else body
             risk[usable] = RiskModel(GAUSSIAN).in_box(box, body, pose[usable]).risk
-        flagged = (
-            beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > tolerance.max_risk
-        )
+        flagged = beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > max_risk
         reasons = [
             Reason(Kind.RECORDED, "takeover") if up else NO_REASON
             for up in (flagged | ~usable).tolist()
         ]
-        aleatoric, epistemic = (
-            beside[name][:, 7:].reshape(-1, 6, 6)
-            if name in beside
-            else np.full_like(matrices, np.nan)
-            for name in ("aleatoric", "epistemic")
-        )
-        stamps = recording.frames.stamps_ns[rows]
+        stamps = lead.times_ns[rows]
+        estimates = Estimates.refused(stamps)
+        for name in {"aleatoric", "epistemic"} & beside.keys():
+            getattr(estimates, name)[:] = beside[name][:, 7:].reshape(-1, 6, 6)
+        if relative:
+            estimates.twists[:], estimates.twist_seconds[:] = lead.values[rows, :6], seconds
+            estimates.twist_covariance[:] = matrices
         yield replace(
-            Estimates.refused(stamps),
+            estimates,
             risk=risk,
             reasons=reasons,
             actions=[
@@ -97,13 +154,6 @@ def _estimates(
             ],
             poses=pose,
             covariance=matrices,
-            aleatoric=aleatoric,
-            epistemic=epistemic,
-        )
-    if not usable_count:
-        raise RecordingError(
-            f"{recording.path}: {lead.name} never has a positive definite covariance (zeros mean "
-            "`not supplied`), so there is nothing to score; train a model on it instead"
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from evidential_pose.evaluation.choices import TITLE
-from evidential_pose.evaluation.verdict import amount, table
+from evidential_pose.evaluation.verdict import amount, filter_table, table
 from evidential_pose.takeover.box import AXIS_NAMES
 
 
@@ -18,6 +18,7 @@ def render(evaluation: Any, charts: Mapping[str, bytes]) -> str:
     return environment.get_template("report.html").render(
         e=evaluation,
         rows=table(evaluation.figures) if charts else [],
+        fused=filter_table(evaluation.figures) if charts else None,
         charts={name: base64.b64encode(png).decode() for name, png in charts.items()},
         title=TITLE,
         amount=amount,

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Singles
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.planar import mask_of, only_on, supplied
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.runtime.estimates import Estimates
+from evidential_pose.runtime.frames import Frames
 from evidential_pose.takeover.box import Box
 
 
@@ -26,6 +28,9 @@ class Scored(NamedTuple):
     """Squared Mahalanobis distances."""
     log_radii: Singles
     """Logs of the ellipsoids' geometric mean radii."""
+    own_distances: Singles
+    """These two are the same for the input, by the estimator's own covariance."""
+    own_log_radii: Singles
     stds: Singles
     term_stds: Singles
     """(n, 2, 2): aleatoric and epistemic, each as the RMS over position and over rotation."""
@@ -47,16 +52,27 @@ class Scored(NamedTuple):
 
 
 def score_frames(
-    estimates: Estimates, given: Floats | None, truth: Floats, box: Box, symmetry: SymmetryGroup
+    estimates: Estimates,
+    frames: Frames,
+    truth: Floats,
+    box: Box,
+    symmetry: SymmetryGroup,
+    axes: Sequence[int],
 ) -> Scored:
-    """Compare with the truth."""
+    """Compare with the truth, on some of the parent's axes."""
     known = np.isfinite(truth[:, 0])
-    rows = known & estimates.answered
+    rows, counted = known & estimates.answered, mask_of(axes)
     truth, output = truth[rows], estimates.poses[rows]
-    given = output if given is None else given[rows]
-    errors, input_errors = (poses.error(symmetry.nearest(truth, p), p) for p in (output, given))
+    given = output if frames.poses is None else frames.poses[rows]
+    errors, input_errors = (
+        poses.error(symmetry.nearest(truth, pose), pose) * counted for pose in (output, given)
+    )
     free = symmetry.free_covariance(output)  # It is published as unconstrained, and not scored.
-    covariance = estimates.covariance[rows] - free
+    covariance = only_on(axes, estimates.covariance[rows] - free)
+    stated = frames.stated(False)
+    stated = np.zeros((len(truth), 36)) if stated is None else stated[rows]
+    stated = np.where(supplied(stated)[:, counted].all(1, keepdims=True), stated, np.nan)
+    own = ellipsoids(input_errors, stated.reshape(-1, 6, 6), axes)
     body_errors = poses.in_body(errors, output)
     terms = np.stack(
         [
@@ -74,7 +90,7 @@ def score_frames(
     def misses(in_body: Floats) -> Bools:
         return spread(box.misses(in_body).astype(np.float32)) > 0
 
-    distances, log_radii = ellipsoids(errors, covariance)
+    distances, log_radii = ellipsoids(errors, covariance, axes)
     return Scored(
         seconds=estimates.stamps_ns[known] / NS_PER_SECOND,
         errors=spread(errors),
@@ -82,8 +98,15 @@ def score_frames(
         input_errors=spread(input_errors),
         distances=spread(distances),
         log_radii=spread(log_radii),
+        own_distances=spread(own.distances),
+        own_log_radii=spread(own.log_radii),
         stds=spread(np.sqrt(covariance.diagonal(0, 1, 2))),
-        term_stds=spread(np.sqrt(terms.reshape(-1, 2, 2, 3).mean(-1))),
+        term_stds=spread(
+            np.sqrt(
+                (terms * counted).reshape(-1, 2, 2, 3).sum(-1)
+                / counted.reshape(2, 3).sum(1).clip(1)
+            )
+        ),
         risk=estimates.risk[known].astype(np.float32),
         takeover=estimates.takeover[known],
         calls=(np.array(estimates.actions) == "call_person")[known],

@@ -1,6 +1,6 @@
 """Score recordings one after another, a chunk at a time, and pool the results."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,18 +9,22 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.evaluation.checkup import camera_fault
 from evidential_pose.evaluation.choices import Sample, tabulate
 from evidential_pose.evaluation.evaluation import Evaluation
+from evidential_pose.evaluation.fused import Fused
 from evidential_pose.evaluation.metrics import figures
+from evidential_pose.evaluation.motion import Journey, horizons
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
+from evidential_pose.geometry.planar import EVERY_AXIS, PLANE, is_planar, only_on
 from evidential_pose.geometry.poses import covariance_in_body
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.file import Model
 from evidential_pose.model.manifest import CAVEATS, Caveat
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.lineup.lineup import line_up
-from evidential_pose.runtime.estimates import Estimates
+from evidential_pose.runtime.estimates import Estimates, Stream
+from evidential_pose.runtime.frames import Frames
 from evidential_pose.runtime.reasons import Kind
-from evidential_pose.settings import LineupSettings, Tolerance
+from evidential_pose.settings import LineupSettings, TakeoverSettings
 from evidential_pose.takeover.box import Box
 
 SAMPLED = 2000
@@ -30,8 +34,18 @@ SAMPLED = 2000
 class Scoring:
     """Collects the scores of a model, or with None of a recorded topic."""
 
-    def __init__(self, model: Model | None, tolerance: Tolerance, lineup: LineupSettings) -> None:
-        self._model, self._tolerance, self._lineup = model, tolerance, lineup
+    def __init__(
+        self,
+        model: Model | None,
+        settings: TakeoverSettings,
+        lineup: LineupSettings,
+        relative: bool,
+    ) -> None:
+        self._model, self._tolerance, self._lineup = model, settings.tolerance, lineup
+        self._horizon, self._relative = settings.fusion_horizon, relative
+        self._axes: tuple[int, ...] = ()
+        self._journeys: list[Journey] = []
+        self._fused: dict[Stream, Fused] = {}
         self._names: list[str] = []
         self._parts: list[Scored] = []
         self._caveats = list(model.manifest.summary.caveats if model else ())
@@ -41,44 +55,64 @@ class Scoring:
         self._samples: list[Sample] = []
         self._stride = 0
 
-    def add(self, recording: Recording, chunks: Iterable[Estimates]) -> None:
-        """Score a recording's estimates, which come in order."""
-        lined = line_up(recording, self._lineup, self._symmetry)
+    def add(
+        self, recording: Recording, chunks: Iterable[Estimates], axes: Sequence[int] = EVERY_AXIS
+    ) -> None:
+        """Score a recording's estimates, which come in order, on the axes that they supply."""
+        self._begin(recording, axes)
+        lined = line_up(recording, self._lineup, self._symmetry, self._relative)
         truth, notes = lined.truth, [*recording.notes, *lined.told(self._lineup)]
         self._caveats += lined.caveats
         if self._model and self._model.was_trained_on(recording.fingerprint(), self._lineup):
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True
-        given, box = recording.frames.poses, Box(self._tolerance, self._symmetry.free_axis)
+        frames, box = recording.frames, Box(self._tolerance, self._symmetry.free_axis)
+        if self._relative:
+            self._journeys.append(Journey(frames, Estimates.joined(chunks, len(frames)), truth))
+            whole, frames, truth = self._journeys[-1].as_poses()
+            chunks = [whole]
+        frames = Frames(frames.stamps_ns, frames.poses, covariances=frames.covariances)
         self._stride = self._stride or 1 + int(np.isfinite(truth[:, 0]).sum()) // SAMPLED
         parts, start, reason, fault = [], 0, "", ""
         for estimates in chunks:
             rows = slice(start, start := start + len(estimates.risk))
-            parts.append(
-                score_frames(
-                    estimates,
-                    None if given is None else given[rows],
-                    truth[rows],
-                    box,
-                    self._symmetry,
-                )
-            )
+            beside = frames.select(rows), truth[rows]
+            parts.append(score_frames(estimates, *beside, box, self._symmetry, self._axes))
+            for stream, fused in self._fused.items():
+                fused.add(estimates.in_stream(stream), truth[rows])
             self._sample(estimates, np.flatnonzero(np.isfinite(truth[rows, 0])), parts[-1])
             reason, fault = estimates.reasons[-1], camera_fault(estimates) or fault
         scored = concatenate(parts)
         notes += [fault] * bool(fault)
         if not scored.answered.any():
-            notes.append(f"no frame has both an estimate and a reference (the last: {reason})")
+            why = f"the last: {reason}" if reason else "it may be too short"
+            notes.append(f"no frame has both an estimate and a reference ({why})")
         self._names.append(str(recording.path))
         self._parts.append(scored)
         self._warnings += [f"{recording.path}: {note}" for note in notes]
+
+    def _begin(self, recording: Recording, supplied: Sequence[int]) -> None:
+        given, inputs = recording.frames.poses, self._model and self._model.manifest.inputs
+        is_flat = (inputs and inputs.is_planar) or (given is not None and is_planar(given))
+        axes = tuple(axis for axis in supplied if axis in PLANE or not is_flat)
+        if not self._axes:
+            streams: list[Stream] = ["pose", "fusion"] if self._model else ["pose"]
+            self._axes, streams = axes, streams * (not self._relative)
+            self._fused = {name: Fused(self._horizon, axes, self._symmetry) for name in streams}
+        if axes != self._axes:
+            raise RecordingError(
+                f"{recording.path} has other axes than the first; evaluate them apart"
+            )
+        for fused in self._fused.values():
+            fused.start()
 
     def _sample(self, estimates: Estimates, known: Ints, scored: Scored) -> None:
         rows, scored = known[:: self._stride], scored.select(slice(None, None, self._stride))
         novel = np.array([estimates.reasons[row].kind is Kind.NOVEL for row in rows], np.bool_)
         eligible = scored.answered & ~novel
         chosen = estimates.poses[rows[eligible]]
-        covariances = covariance_in_body(estimates.covariance[rows[eligible]], chosen)
+        measured = only_on(self._axes, estimates.covariance[rows[eligible]])
+        covariances = covariance_in_body(measured, chosen)
         errors = scored.body_errors[eligible].astype(np.float64)
         self._samples.append(Sample(eligible, chosen, covariances, errors))
 
@@ -88,7 +122,10 @@ class Scoring:
         if not scored.answered.any():
             raise RecordingError(self._warnings[-1])
         constant, max_risk = self._constant(scored), self._tolerance.max_risk
-        found = figures(scored, constant, max_risk)
+        found = figures(scored, constant, max_risk, self._axes)
+        found["own"] = self._model and found["own"]
+        found["fused"] = {stream: fused.figures() for stream, fused in self._fused.items()}
+        found["horizons"] = horizons(self._journeys, self._axes) if self._journeys else []
         sample = Sample._make(map(np.concatenate, zip(*self._samples, strict=True)))
         found["thresholds"] = []
         own = self._model.manifest.summary.caveats if self._model else ()

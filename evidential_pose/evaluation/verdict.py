@@ -3,9 +3,13 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from evidential_pose.evaluation.metrics import gate
 from evidential_pose.model.manifest import Caveat
+from evidential_pose.model.motion import HORIZON
 from evidential_pose.takeover.box import AXIS_NAMES
 
+LEAST_FUSED = 0.8
+"""A coverage. A recording holds few long means, so theirs scatters widely."""
 MOST_CALLS = 12
 """In an hour. With one every five minutes, a person can do nothing else."""
 
@@ -30,7 +34,7 @@ def judge(
         f"The flag accepts {f['accepted']:.1%} of frames; {f['missed_when_accepted']:.1%} of those "
         f"miss the tolerance, against the {100 * max_risk:g}% allowed.",
     ]
-    points.append(workload(f))
+    points += [workload(f), *_for_filters(f)]
     biased = [
         f"{amount(bias, axis)} on {AXIS_NAMES[axis]} (noise {amount(noise, axis)})"
         for axis, (bias, noise) in enumerate(zip(*f["input_error"].values(), strict=True))
@@ -75,6 +79,11 @@ def judge(
             "Use with care: the covariance is somewhat too small.",
         ),
         (
+            min(f["fused"].get("fusion", {}).get("coverage", {}).values(), default=1) < LEAST_FUSED,
+            "caution",
+            "Use with care: a filter that fuses ~/pose_fusion would be too sure of itself.",
+        ),
+        (
             Caveat.STILL in caveats,
             "caution",
             "Not verified: a still object's own mean hides its bias, which is only allowed for.",
@@ -92,6 +101,21 @@ def judge(
     return Verdict(grade, headline, points)
 
 
+def _for_filters(f: dict[str, Any]) -> list[str]:
+    points = []
+    if f["horizons"]:
+        points.append(f"These figures are for the motion over the last {HORIZON:g} s.")
+    if len(f["axes"]) < len(AXIS_NAMES):
+        points.append(f"Only {', '.join(f['axes'])} are estimated, and only those are scored.")
+    if own := f["own"]:
+        points.append(
+            f"The estimator's own covariance holds the truth in {own['coverage']:.1%} of frames, "
+            f"and needs a factor of {own['factor']:.2g}. With that, ours is "
+            f"{own['sharpness']:.1f} times as sharp."
+        )
+    return points
+
+
 def workload(f: dict[str, Any]) -> str:
     """Say how often the robot stops."""
     return (
@@ -105,14 +129,40 @@ def amount(value: float, axis: int) -> str:
     return f"{1e3 * value:.1f} mm" if axis < 3 else f"{57.29578 * value:.2f} deg"
 
 
+def filter_table(f: dict[str, Any]) -> tuple[str, list[list[str]]]:
+    """Return a title and rows of text: the errors of summed twists, or else of fused poses."""
+    if f["horizons"]:
+        rows = [["Over", "input error", "output error", "coverage", "sharpness"]]
+        for row in f["horizons"]:
+            errors = (row["input_error"], row["output_error"])
+            sizes = [f"{amount(metres, 0)}, {amount(radians, 3)}" for metres, radians in errors]
+            shares = [f"{row['coverage']:.1%}", f"{row['sharpness']:.2f}"]
+            rows.append([f"{row['seconds']:g} s", *sizes, *shares])
+        return "The motion that the twist adds up to, with its median errors:", rows
+    counts = list(f["fused"].get("pose", {}).get("coverage", ()))
+    rows = [["Messages", *counts, "frames sent"]]
+    for stream, found in f["fused"].items():
+        name = "~/pose_fusion" if stream == "fusion" else "the pose itself"
+        shares = [f"{found['coverage'][n]:.1%}" if n in found["coverage"] else "" for n in counts]
+        rows.append([name, *shares, f"{found['sent']:.1%}"])
+    return (
+        "Coverage of the weighted mean, in a filter that takes each message as independent:",
+        rows,
+    )
+
+
 def table(f: dict[str, Any]) -> list[tuple[str, str, str]]:
     """Return rows of name, our figure, and a constant covariance's."""
-    c, delay = f["constant"], f["detection_delay_mean"]
+    c, delay, dof = f["constant"], f["detection_delay_mean"], len(f["axes"])
     return [
         ("Frames with a reference, of them answered", f"{f['frames']}, {f['scored']}", ""),
         ("Coverage of the 95% ellipsoid", f"{f['coverage']:.1%}", f"{c['coverage']:.1%}"),
-        ("NEES, mean (6 if Gaussian)", f"{f['nees_mean']:.3g}", f"{c['nees_mean']:.3g}"),
-        ("NEES, median (5.35 if Gaussian)", f"{f['nees_median']:.3g}", f"{c['nees_median']:.3g}"),
+        (f"NEES, mean ({dof} if Gaussian)", f"{f['nees_mean']:.3g}", f"{c['nees_mean']:.3g}"),
+        (
+            f"NEES, median ({gate(dof, 0.5):.3g} if Gaussian)",
+            f"{f['nees_median']:.3g}",
+            f"{c['nees_median']:.3g}",
+        ),
         ("Sharpness", f"{f['sharpness']:.2f}", "1.00"),
         ("Frames out of tolerance", f"{f['missed_output']:.1%}", f"{f['missed_input']:.1%}"),
         ("Autonomy at the best cut on risk", f"{f['autonomy']:.1%}", f"{c['autonomy']:.1%}"),

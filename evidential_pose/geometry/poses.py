@@ -79,6 +79,11 @@ def inverse(poses: ArrayLike) -> Floats:
     return by_row(_inverses, (7,), poses)
 
 
+def steps(poses: Floats, lag: int = 1) -> Floats:
+    """Return each of (n, 7) poses in the frame of the one so many before it: `lag` fewer rows."""
+    return compose(inverse(poses[:-lag]), poses[lag:])
+
+
 def matrices(poses: ArrayLike) -> Floats:
     """Return the (..., 3, 3) rotation matrices."""
     return by_row(_matrices, (3, 3), poses)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -44,16 +45,20 @@ class Calibrated(NamedTuple):
     """The mean log radius of the ellipsoids that hold exactly 95%."""
 
 
-def _measured(calibration: Calibration, terms: Terms[Floats], errors: Floats) -> Ellipsoids:
-    distances, log_radii = ellipsoids(errors, np.add(*calibration.scaled(terms)))
+def _measured(
+    calibration: Calibration, terms: Terms[Floats], errors: Floats, axes: Sequence[int]
+) -> Ellipsoids:
+    distances, log_radii = ellipsoids(errors, np.add(*calibration.scaled(terms)), axes)
     return Ellipsoids(distances + 1e-12, log_radii)
 
 
-def judged(calibration: Calibration, terms: Terms[Floats], errors: Floats) -> Calibrated:
-    """Return the calibration with the tail and the size that it leaves."""
-    distances, log_radii = _measured(calibration, terms, errors)
+def judged(
+    calibration: Calibration, terms: Terms[Floats], errors: Floats, axes: Sequence[int]
+) -> Calibrated:
+    """Return the calibration with the tail and the size that it leaves on these axes."""
+    distances, log_radii = _measured(calibration, terms, errors, axes)
     size = log_radii.mean() + np.log(np.quantile(distances, COVERAGE)) / 2
-    return Calibrated(calibration, fit_student_t(distances, errors.shape[1])[0], float(size))
+    return Calibrated(calibration, fit_student_t(distances, len(axes))[0], float(size))
 
 
 def fit_student_t(distances: Floats, dim: int) -> tuple[Predictive, float]:
@@ -108,14 +113,18 @@ def _fit_quantile(values: Floats, regressors: Floats, groups: Ints) -> Floats:
     return np.array([np.quantile(rest, _level(rest, groups)), *slopes])
 
 
-def _weights(start: Calibration, terms: Terms[Floats], errors: Floats) -> Floats:
+def _weights(
+    start: Calibration, terms: Terms[Floats], errors: Floats, axes: Sequence[int]
+) -> Floats:
     """Return the likeliest weights of the two epistemic terms."""
     ratio = terms.propagated.diagonal(0, 1, 2) / terms.noise.diagonal(0, 1, 2)
     unit = float(np.median(terms.novelty) / (np.median(ratio.mean(-1)) + 1e-12))
     losses: dict[tuple[float, float], float] = {}
     for weight, share in itertools.product(EVIDENCE_WEIGHTS, PROPAGATION_SHARES):
-        weights, dim = (weight, min(1.0, share * unit)), errors.shape[1]
-        distances, log_radii = _measured(start._replace(weights=np.array(weights)), terms, errors)
+        weights, dim = (weight, min(1.0, share * unit)), len(axes)
+        distances, log_radii = _measured(
+            start._replace(weights=np.array(weights)), terms, errors, axes
+        )
         loss = fit_student_t(distances, dim)[1] + dim * log_radii.mean()
         losses.setdefault(weights, loss + WEIGHT_PENALTY * math.log(weight * share))
     return np.array(min(losses, key=losses.__getitem__))
@@ -138,15 +147,21 @@ def _run_offsets(terms: Terms[Floats], errors: Floats, groups: Ints) -> Floats:
 
 
 def calibrate(
-    terms: Terms[Floats], errors: Floats, groups: Ints, floors: tuple[float, ...] = (0.0,)
+    terms: Terms[Floats],
+    errors: Floats,
+    groups: Ints,
+    floors: tuple[float, ...] = (0.0,),
+    axes: Sequence[int] | None = None,
 ) -> Calibrated:
     """Return the sharpest calibration, of those with these multiples of the runs' offsets."""
     rows, dim = np.arange(0, len(errors), -(-len(errors) // MAX_ROWS)), errors.shape[1]
     terms = Terms(**{name: values[rows] for name, values in vars(terms).items()})
     errors, groups = errors[rows], groups[rows]
     start = Calibration.neutral(dim)._replace(size_range=np.quantile(terms.size, [0.01, 0.99]))
-    start = start._replace(weights=_weights(start, terms, errors))
+    axes = axes or range(dim)
+    start = start._replace(weights=_weights(start, terms, errors, axes))
     offsets = _run_offsets(terms, errors, groups) if any(floors) else start.floor
+    offsets = offsets * np.isin(range(dim), axes)
     marks = np.c_[terms.size.clip(*start.size_range), terms.tail]
     margin, options = 1 + FEW_RUNS * ((np.bincount(groups) / len(groups)) ** 2).sum(), []
     for multiple in floors:
@@ -155,13 +170,13 @@ def calibrate(
         fixed = np.array([0, FLOOR_SLOPE * multiple, 0])
         calibration = start._replace(floor=multiple * offsets, coefficients=fixed)
         for _ in range(ROUNDS if multiple else 1):
-            distances = _measured(calibration, terms, errors).distances
+            distances = _measured(calibration, terms, errors, axes).distances
             fitted = calibration.coefficients - fixed
-            wanted = fitted[0] + np.log(distances / chdtri(dim, 1 - COVERAGE))
+            wanted = fitted[0] + np.log(distances / chdtri(len(axes), 1 - COVERAGE))
             found = _fit_quantile(wanted, marks * (not multiple), groups)
             calibration = calibration._replace(coefficients=fixed + found)
         options.append(
-            judged(calibration._replace(floor=margin * calibration.floor), terms, errors)
+            judged(calibration._replace(floor=margin * calibration.floor), terms, errors, axes)
         )
     return options[int(np.argmin([o.size + FLOOR_GAIN * k for k, o in enumerate(options)]))]
 

@@ -12,31 +12,38 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
 from evidential_pose.errors import TrainingError
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.planar import is_planar
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.crossfit.folds import split_into_blocks
 from evidential_pose.limits import MAX_IMAGE_SIDE, NEAR_ORIGIN
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Caveat
+from evidential_pose.model.stated import Stated
 from evidential_pose.recordings import Recording
 from evidential_pose.recordings.lineup.findings import advice
 from evidential_pose.recordings.lineup.lineup import Lined, line_up
-from evidential_pose.recordings.recording import feature_keys
+from evidential_pose.recordings.recording import STILL, feature_keys
 from evidential_pose.runtime.frames import Frame, Frames
 from evidential_pose.runtime.images import ImageFormat
-from evidential_pose.runtime.reasons import Reason
+from evidential_pose.runtime.odometry.steps import SHORTEST
+from evidential_pose.runtime.reasons import NO_REASON, Reason
 from evidential_pose.runtime.repeats import Repeats
 from evidential_pose.runtime.screen import Screen, watched
 from evidential_pose.runtime.tasks import own_inputs
-from evidential_pose.settings import LineupSettings, TrainingSettings
+from evidential_pose.settings import TrainingSettings
 
 MIN_FRAMES = 100
 MAX_FRAMES, MAX_NUMBERS = 100_000, 250_000_000
-"""Beyond either, evenly spaced frames are trained on; each still has its whole history."""
+"""Beyond either, evenly spaced blocks are trained on; each still has its whole history."""
+BLOCK = 256
+"""Frames in a row that are kept together, so that they show how errors hang together in time."""
 GROSS, MIN_GROSS = 10.0, 1e-4
 """An error this many times both the usual one and its own step is no noise. The least is for
 axes that have no error at all."""
 MAX_SET_ASIDE = 0.15
 """Of the frames. Any more, and such runs are what this estimator is like."""
+LEAST_FROZEN = 5
+"""Like frames in a row."""
 MEASURED = 20_000
 """About this many frames are enough to set a limit by."""
 logger = logging.getLogger("evidential_pose")
@@ -65,6 +72,12 @@ class Run(NamedTuple):
     def errors(self, symmetry: SymmetryGroup) -> Floats:
         """Return the (n, 6) errors of those poses."""
         return poses.error(symmetry.nearest(self.truth, self.given), self.given)
+
+    def targets(self, inputs: InputDescription) -> Floats:
+        """Return the truth, or for odometry each true pose in the frame of the one before."""
+        if not inputs.is_relative:
+            return self.truth
+        return np.concatenate([np.full((1, 7), np.nan), poses.steps(self.truth)])
 
     def select(self, rows: slice | Bools) -> "Run":
         """Return some of the frames."""
@@ -101,8 +114,11 @@ def build_dataset(
     # A recording given twice would sit in two folds, and flatter the calibration.
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
-    lined = _line_up_all(recordings, settings.lineup, SymmetryGroup(settings.symmetries))
-    description = like or _describe(recordings, np.concatenate([line.truth for line in lined]))
+    if settings.relative:
+        _check_relative(recordings, settings)
+    lined = _line_up_all(recordings, settings)
+    truth = np.concatenate([line.truth for line in lined])
+    description = like or _describe(recordings, truth, settings)
     description = description.model_copy(update={"symmetries": settings.symmetries})
     screened = (
         _screened(r, line.truth, description) for r, line in zip(recordings, lined, strict=True)
@@ -124,12 +140,13 @@ def build_dataset(
     )
     stride = -(-count // min(MAX_FRAMES, MAX_NUMBERS // numbers))
     for run in runs:
-        run.truth[(np.cumsum(run.known) - 1) % stride != 0] = np.nan
+        run.truth[(np.cumsum(run.known) - 1) // BLOCK % stride != 0] = np.nan
     owners = np.repeat(np.arange(len(runs)), [run.known.sum() for run in runs])
     groups = split_into_blocks(owners)
     for index, run in enumerate(runs):
         run.groups[run.known] = groups[owners == index]
-    wrong = _wrong_throughout(named, description.symmetry()) if "pose" in description.types else []
+    is_corrected = "pose" in description.types and not settings.relative
+    wrong = _wrong_throughout(named, description.symmetry()) if is_corrected else []
     return Dataset(
         description,
         [run for path, run in named.items() if path not in wrong],
@@ -137,6 +154,18 @@ def build_dataset(
         {key: r.path.name for key, r in unique.items()},
         tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in lined)),
     )
+
+
+def _check_relative(recordings: Sequence[Recording], settings: TrainingSettings) -> None:
+    for one in recordings:
+        is_still = (one.sources.reference or "").startswith(STILL)
+        if "pose" not in one.types or "image" in one.types or one.camera_type or is_still:
+            raise TrainingError(
+                f"{one.path}: --relative takes the robot's poses, a reference for them and any "
+                "features; leave a camera out with --camera none"
+            )
+    if settings.symmetries:
+        raise TrainingError("a robot's motion has no symmetries; leave them out with --relative")
 
 
 def _wrong_throughout(runs: Mapping[Path, Run], symmetry: SymmetryGroup) -> list[Path]:
@@ -191,32 +220,36 @@ def _screened(recording: Recording, truth: Floats, description: InputDescription
         frames.features,
         images=frames.images,
         cameras=frames.cameras,
+        covariances=frames.stated(description.is_relative) if description.stated else None,
     )
+    if description.is_relative and passed.any():  # The task passes over a pose that comes too soon.
+        gaps = np.diff(frames.stamps_ns[passed], prepend=-(2**62)) / NS_PER_SECOND
+        passed[passed] = (gaps < 0) | (gaps >= SHORTEST * description.period)
     if not passed.any():
         return None
     return Run(numbers.select(passed), truth[passed], np.zeros(passed.sum(), np.int64))
 
 
-def _line_up_all(
-    recordings: Sequence[Recording], settings: LineupSettings, symmetry: SymmetryGroup
-) -> list[Lined]:
+def _line_up_all(recordings: Sequence[Recording], training: TrainingSettings) -> list[Lined]:
     """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
-    lined = [line_up(recording, settings, symmetry) for recording in recordings]
+    settings, symmetry = training.lineup, SymmetryGroup(training.symmetries)
+    lined = [line_up(recording, settings, symmetry, training.relative) for recording in recordings]
     pairs = list(zip(recordings, lined, strict=True))
     spoiled = [pair for pair in pairs if any(finding.serious for finding in pair[1].findings)]
     if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in lined):
         recording, line = spoiled[0]
-        raise TrainingError(
-            f"{recording.path}: {advice(line.findings, settings)}, "
-            "or --align none to learn it as noise"
-        )
+        drifts = any("drift" in finding.kinds for finding in line.findings)
+        otherwise = "" if drifts else ", or --align none to learn it as noise"
+        raise TrainingError(f"{recording.path}: {advice(line.findings, settings)}{otherwise}")
     for recording, line in pairs:
         for note in line.told(settings):
             logger.warning("%s: %s", recording.path, note)
     return lined
 
 
-def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescription:
+def _describe(
+    recordings: Sequence[Recording], truth: Floats, settings: TrainingSettings
+) -> InputDescription:
     first = recordings[0]
     frame_ids = {r.frame_id: r for r in recordings if r.frame_id}
     if len(frame_ids) > 1:
@@ -238,6 +271,11 @@ def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescriptio
     children = sorted({name for r in recordings for name in r.frames.child_frame_ids or () if name})
     if len(children) > 1:
         raise TrainingError(f"the poses are those of {' and '.join(children)}; train on one")
+    relative, planar = settings.relative, all(map(_is_planar, recordings))
+    frozen_after = _frozen_after(repeats := _repeats(recordings, period), recordings)
+    if relative and (planar or max(repeats, default=0) >= LEAST_FROZEN):
+        frozen_after = None  # Wheels that stand give one pose. The task tells that from a freeze.
+    is_far = not (relative or (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any())
     return InputDescription(
         sources=first.sources,
         types=first.types,
@@ -248,9 +286,26 @@ def _describe(recordings: Sequence[Recording], truth: Floats) -> InputDescriptio
         child_frame_id=next(iter(children), ""),
         period=period,
         longest_gap=max(20 * period, float(np.quantile(gaps, 0.995))),
-        far_from_origin=not (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any(),
-        frozen_after=_frozen_after(recordings, period),
+        far_from_origin=is_far,
+        frozen_after=frozen_after,
+        is_planar=planar,
+        is_relative=relative,
+        stated=_stated(recordings, relative) if settings.own_covariance else None,
     )
+
+
+def _is_planar(recording: Recording) -> bool:
+    frames = recording.frames
+    if frames.poses is None or (frames.cameras is not None and not is_planar(frames.cameras)):
+        return False
+    faultless = np.array([not fault for fault in frames.faults or [NO_REASON] * len(frames)])
+    return is_planar(frames.poses[faultless])
+
+
+def _stated(recordings: Sequence[Recording], relative: bool) -> Stated | None:
+    given = [r.frames.stated(relative) for r in recordings]
+    found = [rows for rows in given if rows is not None]
+    return Stated.of(np.concatenate(found)) if len(found) == len(given) else None
 
 
 def _image_format(recording: Recording) -> ImageFormat | None:
@@ -269,8 +324,8 @@ def _inputs_of(recording: Recording) -> str:
     return " and ".join(details.get(role, role) for role in roles)
 
 
-def _frozen_after(recordings: Sequence[Recording], period: float) -> int | None:
-    """Return how many like frames are too many, or None if the estimator often repeats."""
+def _repeats(recordings: Sequence[Recording], period: float) -> list[int]:
+    """Return the length of each run of like frames."""
     runs = []
     for recording in recordings:
         repeats, repeated = Repeats(period), []
@@ -280,7 +335,12 @@ def _frozen_after(recordings: Sequence[Recording], period: float) -> int | None:
                 repeats.add(frame.stamp_ns, values)
                 repeated.append(bool(repeats.values))
         runs += [1 + len(list(run)) for same, run in itertools.groupby(repeated) if same]
+    return runs
+
+
+def _frozen_after(runs: Sequence[int], recordings: Sequence[Recording]) -> int | None:
+    """Return how many like frames are too many, or None if the estimator often repeats."""
     total = sum(len(recording.frames) for recording in recordings)
     if sum(runs) < 0.2 * total:
-        return max(5, 2 * int(np.median(runs or [1])))
+        return max(LEAST_FROZEN, 2 * int(np.median(runs or [1])))
     return None if max(runs) > 100 else 2 * max(runs)

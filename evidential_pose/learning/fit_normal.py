@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Floats, Records
+from evidential_pose.arrays import Arrays, Floats, Ints, Records
 from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.file import Model
 from evidential_pose.model.normal import LAG_SHARES, LEAST_HOPS, NEVER, Normal
@@ -35,6 +35,7 @@ LOUD_LEVEL = 0.99
 class Served(NamedTuple):
     """What the stages make of some frames."""
 
+    rows: Ints
     places: Records
     outputs: Arrays
     predictions: Records
@@ -100,8 +101,8 @@ def served(model: Model, runs: Sequence[Run]) -> Iterator[list[Served]]:
         parts = []
         for start in range(0, len(run.frames), CHUNK):
             view = task.view(run.frames.select(slice(start, start + CHUNK)))
-            outputs = {name: values.copy() for name, values in engine(view.inputs).items()}
-            parts.append(
-                Served(view.places, outputs, task.predict(view, outputs, model.calibration))
-            )
+            if len(view.places):
+                outputs = {name: values.copy() for name, values in engine(view.inputs).items()}
+                predictions = task.predict(view, outputs, model.calibration)
+                parts.append(Served(start + view.rows(), view.places, outputs, predictions))
         yield parts

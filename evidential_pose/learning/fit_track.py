@@ -76,7 +76,8 @@ def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
     limits[-1] = found[-1].clip(LEAST_SHIFT)
     anchor, anchors, errors = _anchor(runs, inputs, candidates, places)
     counts = [int(run.known.sum()) for run in runs]
-    axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts))
+    kinds = [kind for kind in AXES if not (inputs.is_planar and kind == "ray")]  # Rays lean.
+    axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts), kinds)
     chosen = {"anchor": anchor, "axes": axes, "forward": forward.tolist()}
     return _with(tracking, shift_limits=limits.tolist(), **chosen)
 
@@ -152,13 +153,15 @@ def _units(runs: Sequence[Run], inputs: InputDescription, follows_camera: bool) 
     return np.maximum(units, [units[:2].max() / 100] * 2 + [0]).clip(10 * MIN_STD)
 
 
-def _axes(given: Floats, errors: Floats, runs: float) -> tuple[tuple[Axes, Axes], Floats]:
+def _axes(
+    given: Floats, errors: Floats, runs: float, kinds: Sequence[Axes]
+) -> tuple[tuple[Axes, Axes], Floats]:
     """Return the error axes along which a constant fits best, and the usual viewing ray."""
     rays = given[:, :3] / np.linalg.norm(given[:, :3], axis=1, keepdims=True).clip(MIN_STD)
     forward = rays.mean(0) + MIN_STD * np.eye(3)[2]
     forward /= np.linalg.norm(forward)
     losses = {}
-    for pair in itertools.product(AXES, AXES):
+    for pair in itertools.product(kinds, kinds):
         local = torch.from_numpy((errors[:, None] @ axes_of(given, pair, forward))[:, 0])
         unusual = (pair[0] == "body") + (pair[1] != "parent")
         penalty = AXES_PENALTY * (pair[0] == "ray") + RUN_PENALTY / runs * unusual

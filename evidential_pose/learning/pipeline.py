@@ -7,22 +7,26 @@ import numpy as np
 import torch
 
 from evidential_pose.arrays import Floats
-from evidential_pose.learning.calibrate import Calibrated, calibrate, judged, novelty_limit
+from evidential_pose.learning.calibrate import Calibrated, judged, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.dataset import Dataset
 from evidential_pose.learning.export import export_graph
-from evidential_pose.learning.fit_normal import with_normal
+from evidential_pose.learning.finish import finished
 from evidential_pose.learning.graph import Graph
-from evidential_pose.learning.held_out import Held, holdout_of, unseen_in
+from evidential_pose.learning.held_out import Held, calibrated_on, holdout_of
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.seeding import seeded
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
+from evidential_pose.learning.tasks.odometry import OdometryTraining
 from evidential_pose.learning.tasks.regress import RegressTraining
 from evidential_pose.model.file import Model
+from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Manifest, Summary
+from evidential_pose.model.motion import HORIZON
+from evidential_pose.model.normal import NEVER
 from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.tasks import Correct
 from evidential_pose.settings import TrainingSettings
@@ -48,22 +52,27 @@ def train_model(
 ) -> Model:
     """Fit, calibrate and export."""
     inputs = dataset.description
-    training = TRAININGS[next(iter(inputs.types))](dataset, settings, device)
+    kind = OdometryTraining if inputs.is_relative else TRAININGS[next(iter(inputs.types))]
+    training = kind(dataset, settings, device)
     with seeded(settings.seed, device):
         options = (training.fit_thesis if settings.method == "thesis" else training.fit)(advance)
-    outcomes = list(map(_calibrated, options))
+    outcomes = [_calibrated(fitted, inputs) for fitted in options]
     sizes = [one.calibrated.size - SIMPLER_GAIN * k for k, one in enumerate(outcomes)]
     fitted, own, calibrated = outcomes[int(np.argmin(sizes))]
     terms = own.terms
 
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
+    if fitted.motion:  # A new way to move is no fault of the odometry.
+        limit = max(limit, 1.0) if inputs.feature_names else NEVER
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()
     calibration = calibrated.calibration
     if fitted.tracking:
         bias = np.median(terms.point - examples.places["given"], 0)
         calibration = calibration._replace(usual_departure=bias)
     if fitted.calibrated:
-        calibration = calibration._replace(familiar=np.array([limit]), fallback=constant / limit)
+        # Odometry's constant is that of a sum, and its terms are those of one step.
+        fallback = constant / limit * (min(inputs.period / HORIZON, 1) if fitted.motion else 1)
+        calibration = calibration._replace(familiar=np.array([limit]), fallback=fallback)
 
     graph, symmetry = (
         Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(),
@@ -82,6 +91,7 @@ def train_model(
         inputs=inputs,
         lineup=settings.lineup,
         tracking=fitted.tracking,
+        motion=fitted.motion,
         graph_inputs=tuple(fitted.encoder.names),
         predictive=calibrated.predictive.model_copy(update={"head": head}),
         novelty_limit=limit,
@@ -96,15 +106,16 @@ def train_model(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
-    return with_normal(model, dataset.runs).allowing_for(unseen_in(dataset))
+    return finished(model, dataset, own)
 
 
-def _calibrated(fitted: Fitted) -> _Outcome:
+def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:
     found, examples = out_of_fold(fitted.members, fitted.problem), fitted.examples
     held = _held(examples, as_arrays(replace(found, point=fitted.to_step(found.point))))
     if not fitted.calibrated:
-        return _Outcome(fitted, held, judged(Calibration.neutral(6), held.terms, held.errors()))
-    return _Outcome(fitted, held, calibrate(held.terms, held.errors(), held.groups, fitted.floors))
+        neutral = Calibration.neutral(6)
+        return _Outcome(fitted, held, judged(neutral, held.terms, held.errors(), inputs.axes))
+    return _Outcome(fitted, *calibrated_on(held, inputs, fitted.floors))
 
 
 def _held(examples: Examples, terms: Terms[Floats]) -> Held:

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from evidential_pose.errors import TrainingError
-from evidential_pose.learning.calibrate import calibrate
 from evidential_pose.learning.dataset import Run, build_dataset
-from evidential_pose.learning.fit_normal import served, with_normal
-from evidential_pose.learning.held_out import FLOORS, Held, holdout_of, unseen_in
+from evidential_pose.learning.finish import finished
+from evidential_pose.learning.fit_normal import served
+from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on, holdout_of
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.model.file import Model
 from evidential_pose.recordings import Recording
@@ -25,11 +25,13 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
     for recording in recordings:
         if model.was_trained_on(recording.fingerprint(), lineup):
             raise TrainingError(f"{recording.path} was trained on, and would flatter; leave it out")
-    settings = TrainingSettings(lineup=lineup, symmetries=inputs.symmetries)
+    settings = TrainingSettings(
+        lineup=lineup, symmetries=inputs.symmetries, relative=inputs.is_relative
+    )
     dataset, symmetry = build_dataset(recordings, settings, like=inputs), inputs.symmetry()
     held = [_held(model, runs) for runs in (dataset.runs, dataset.set_aside) if runs]
     floors = FLOORS if manifest.tracking else (0.0,)
-    found, predictive, _ = calibrate(held[0].terms, held[0].errors(), held[0].groups, floors)
+    held[0], (found, predictive, _) = calibrated_on(held[0], inputs, floors)
     kept = ("familiar", "fallback", "usual_departure")
     calibration = found._replace(**{name: getattr(model.calibration, name) for name in kept})
     head = fit_miss_head(holdout_of(held[:1], calibration, symmetry), predictive, symmetry)
@@ -44,20 +46,20 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
         }
     )
     model = replace(model, manifest=manifest, calibration=calibration, holdout=holdout)
-    return with_normal(model, dataset.runs).allowing_for(unseen_in(dataset))
+    return finished(model, dataset, held[0])
 
 
 def _held(model: Model, runs: Sequence[Run]) -> Held:
-    known = np.concatenate([run.known for run in runs])
-    parts = [part for run in served(model, runs) for part in run]
+    inputs, each = model.manifest.inputs, list(served(model, runs))
+    rows = [np.concatenate([part.rows for part in parts]) for parts in each]
+    truth = np.concatenate([run.targets(inputs)[r] for run, r in zip(runs, rows, strict=True)])
+    groups = np.concatenate([run.groups[r] for run, r in zip(runs, rows, strict=True)])
+    known, parts = np.isfinite(truth[:, 0]), [part for parts in each for part in parts]
     places = np.concatenate([part.places for part in parts])[known]
     terms = {
         name: np.concatenate([part.outputs[name] for part in parts])[known]
         for name in parts[0].outputs
     }
     found = np.concatenate([part.predictions["pose"] for part in parts])[known]
-    truth = np.concatenate([run.truth for run in runs])[known]
-    groups = np.concatenate([run.groups for run in runs])[known]
-    return Held(
-        places, Terms(**terms), model.manifest.inputs.symmetry().nearest(truth, found), groups
-    )
+    truth = inputs.symmetry().nearest(truth[known], found)
+    return Held(places, Terms(**terms), truth, groups[known])

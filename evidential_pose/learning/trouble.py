@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.planar import flattened
 from evidential_pose.learning.dataset import Run
 
 SHARES = {"moved": 0.6, "mixed": 0.5}
@@ -52,6 +53,12 @@ def troubled_copies(runs: Sequence[Run], size: float, rng: Generator) -> list[Ru
             unused = rng.random((len(run.truth), 1)) > share
             copies.append(run._replace(truth=np.where(unused, np.nan, run.truth)))
     return copies
+
+
+def grounded(run: Run) -> Run:
+    """Return a copy of a planar run with its trouble kept to the plane."""
+    frames = replace(run.frames, poses=flattened(run.given, 0.0))
+    return run._replace(frames=frames, truth=flattened(run.truth, 0.0))
 
 
 def _spread(rng: Generator, bounds: tuple[float, float]) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
+TWIST_WITH_COVARIANCE = "geometry_msgs/msg/TwistWithCovarianceStamped"
 COMPRESSED_IMAGE = "sensor_msgs/msg/CompressedImage"
 CLOCK = "rosgraph_msgs/msg/Clock"
 BOOL = "std_msgs/msg/Bool"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.errors import SettingsError
-from evidential_pose.messages import images, parts
+from evidential_pose.messages import cdr, images, parts
 from evidential_pose.messages.detections import ARRAYS, ArrayFollower
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
@@ -17,7 +17,8 @@ from evidential_pose.runtime.reasons import Kind, Reason
 Decoder = Callable[[Any], Sequence[Part]]
 """Gives the parts that a message completes: on /tf there may be none, or several."""
 
-COVARIANT = ("geometry_msgs/msg/PoseWithCovarianceStamped", "nav_msgs/msg/Odometry")
+ODOMETRY = "nav_msgs/msg/Odometry"
+COVARIANT = (cdr.POSE_WITH_COVARIANCE, ODOMETRY)
 
 
 def _multi_array(message: Any) -> Part:
@@ -36,6 +37,7 @@ DECODERS: dict[str, dict[str, Callable[[Any], Part]]] = {
     },
     "features": {f"std_msgs/msg/Float{bits}MultiArray": _multi_array for bits in (32, 64)},
     "covariance": dict.fromkeys(COVARIANT, parts.pose_and_covariance_part),
+    "twist": dict.fromkeys((cdr.TWIST_WITH_COVARIANCE, ODOMETRY), parts.twist_part),
 }
 """By role and then by message type, for sources that are a plain topic."""
 POSE_ROLES = ("pose", "reference", "camera")

@@ -7,6 +7,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.planar import only_on, supplied
 from evidential_pose.messages import cdr
 from evidential_pose.runtime.estimates import Estimate
 from evidential_pose.settings import Tolerance
@@ -38,7 +39,8 @@ class Shape(NamedTuple):
 
 
 def _ellipsoid(name: str, pose: Floats, covariance: Floats, colour: tuple[float, ...]) -> Shape:
-    values, vectors = np.linalg.eigh(covariance[:3, :3])
+    measured = np.flatnonzero(supplied(covariance)).tolist()  # A planar robot's is drawn flat.
+    values, vectors = np.linalg.eigh(only_on(measured, covariance)[:3, :3])
     turned = poses.from_matrices(pose[:3], vectors * np.linalg.det(vectors))
     return Shape(name, SPHERE, turned, 2 * np.sqrt(GATE * values), colour)
 

@@ -19,6 +19,7 @@ class Part(NamedTuple):
     child_frame_id: str = ""
     covariance: Any = None
     """The message's 36 entries."""
+    twist_covariance: Any = None
 
 
 def stamp_of(header: Any) -> int:
@@ -52,7 +53,17 @@ def pose_part(message: Any) -> Part:
 
 def covariant_pose_part(message: Any) -> Part:
     """Decode the pose of a PoseWithCovarianceStamped or an Odometry."""
-    return covariant_part(message.header, message.pose, getattr(message, "child_frame_id", ""))
+    if not hasattr(message, "twist"):
+        return covariant_part(message.header, message.pose)
+    part = covariant_part(message.header, message.pose, message.child_frame_id)
+    return part._replace(twist_covariance=message.twist.covariance)
+
+
+def twist_part(message: Any) -> Part:
+    """Decode the velocity and its covariance of an Odometry or a TwistWithCovarianceStamped."""
+    v, w = message.twist.twist.linear, message.twist.twist.angular
+    values = v.x, v.y, v.z, w.x, w.y, w.z, *message.twist.covariance.tolist()
+    return Part(stamp_of(message.header), values)
 
 
 def pose_and_covariance_part(message: Any) -> Part:

@@ -2,7 +2,9 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evidential_pose.geometry.planar import EVERY_AXIS, PLANE
 from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
+from evidential_pose.model.stated import Stated
 from evidential_pose.runtime.images import ImageFormat
 
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
@@ -48,6 +50,17 @@ class InputDescription(BaseModel):
     symmetries: tuple[Symmetry, ...] = ()
     is_open: bool = False
     """Nothing was trained on: any pose stream will do, with or without camera and covariance."""
+    is_planar: bool = False
+    """The poses vary in x, y and yaw alone."""
+    is_relative: bool = False
+    """The poses drift, so only the motion between them counts."""
+    stated: Stated | None = None
+    """The estimator's own covariance, if the model takes it: for odometry, the twist's."""
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Those that the estimator measures."""
+        return PLANE if self.is_planar else EVERY_AXIS
 
     @property
     def takes_camera(self) -> bool:

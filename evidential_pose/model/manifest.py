@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.model.inputs import InputDescription
+from evidential_pose.model.motion import Motion
 from evidential_pose.model.normal import Normal
 from evidential_pose.model.tracking import Declared, Positive, Tracking
 from evidential_pose.settings import LineupSettings
@@ -79,7 +80,11 @@ class Manifest(Declared):
     inputs: InputDescription
     lineup: LineupSettings
     tracking: Tracking | None = None
-    """None for a model that takes no pose."""
+    """For a model that corrects a pose."""
+    motion: Motion | None = None
+    """For one of odometry."""
+    fusion_gains: tuple[Positive, ...] = Field(default=(), max_length=32)
+    """Factors on the covariance of `~/pose_fusion`, for a filter's memory of 1, 2, 4... frames."""
     graph_inputs: tuple[str, ...]
     predictive: Predictive
     novelty_limit: float = Field(gt=0)
@@ -89,10 +94,12 @@ class Manifest(Declared):
     @model_validator(mode="after")
     def _parts_agree(self) -> "Manifest":
         inputs, tracking = self.inputs, self.tracking
-        pose = "pose" in inputs.types if self.format_version == 1 else tracking
+        pose = "pose" in inputs.types if self.format_version == 1 else tracking or self.motion
         roles = {"pose": pose, "features": inputs.feature_names, "image": inputs.image}
         if set(inputs.types) != set(filter(roles.get, roles)) or not inputs.types:
             raise ValueError("the inputs do not fit their description")
+        if inputs.is_relative != bool(self.motion) or (tracking and self.motion):
+            raise ValueError("a model of odometry has its motion, and no track")
         if len(inputs.feature_names) > MAX_FEATURES:
             raise ValueError("there are too many features")
         if tracking and tracking.anchor > len(tracking.spans):

@@ -1,6 +1,7 @@
 """Save estimates as CSV, or as a bag of the node's topics."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ COLUMNS = (
     *("t", "x", "y", "z", "qx", "qy", "qz", "qw", "risk", "takeover", "reason"),
     *(f"{name}_{index}" for name in MATRICES for index in range(36)),
 )
+TWIST_COLUMNS = ("vx", "vy", "vz", "wx", "wy", "wz", *(f"twist_cov_{index}" for index in range(36)))
 
 
 def check_suffix(path: PathLike) -> str:
@@ -66,14 +68,20 @@ def _messages(
 
 def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
     # A JSON list is the shortest text that reads back exactly, and is written far faster than repr.
-    yield ",".join(COLUMNS).encode() + b"\n"
-    for estimate in estimates:
+    rest = iter(estimates)
+    first = list(islice(rest, 1))
+    has_twist = any(estimate.twist_frame_id is not None for estimate in first)
+    yield ",".join(COLUMNS + TWIST_COLUMNS * has_twist).encode() + b"\n"
+    for estimate in chain(first, rest):
         seconds, nanoseconds = divmod(abs(estimate.stamp_ns), NS_PER_SECOND)
-        pose, matrices = b"," * 6, b"," * 107
+        pose, matrices = b"," * 6, b"," * (107 + len(TWIST_COLUMNS) * has_twist)
         if estimate.pose is not None:
             pose = to_json(estimate.pose.tolist())[1:-1]
             stacked = np.array([estimate.covariance, estimate.aleatoric, estimate.epistemic])
-            matrices = to_json(stacked.ravel().tolist())[1:-1]
+            numbers = stacked.ravel().tolist()
+            if estimate.twist is not None and estimate.twist_covariance is not None:
+                numbers += estimate.twist.tolist() + estimate.twist_covariance.ravel().tolist()
+            matrices = to_json(numbers)[1:-1]
         reason = estimate.reason and '"' + estimate.reason.replace('"', '""') + '"'
         sign = b"-" if estimate.stamp_ns < 0 else b""
         yield b"%s%d.%09d,%s,%r,%d,%s,%s\n" % (

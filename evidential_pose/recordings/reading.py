@@ -181,6 +181,7 @@ def _join(streams: Mapping[str, Series], values: Mapping[str, Floats]) -> Frames
         images=values.get("image"),
         child_frame_ids=lead.child_frame_ids,
         covariances=lead.covariances,
+        twist_covariances=lead.twist_covariances,
     )
 
 

@@ -34,6 +34,7 @@ class Series:
     """Whether its one row holds at all times."""
     child_frame_ids: list[str] | None = None
     covariances: NDArray[Any] | None = None
+    twist_covariances: NDArray[Any] | None = None
 
     @property
     def times_ns(self) -> Ints:
@@ -60,7 +61,7 @@ class SeriesBuilder:
         self._values = array("d")
         self._frame_ids: list[str] = []
         self._children: list[str] = []
-        self._covariances = bytearray()
+        self._covariances, self._twist_covariances = bytearray(), bytearray()
         self._faults: dict[int, Reason] = {}
 
     def __len__(self) -> int:
@@ -80,15 +81,17 @@ class SeriesBuilder:
         self._lengths.append(len(part.values))
         self._values.extend(part.values)
         self._frame_ids.append(sys.intern(part.frame_id))
-        if part.covariance is not None:  # Rows that had none stay zero, which means none.
-            self._covariances += bytes(288 * (len(self) - 1) - len(self._covariances))
-            self._covariances += np.asarray(part.covariance, np.float64).tobytes()
+        self._keep(part.covariance, self._covariances)
+        self._keep(part.twist_covariance, self._twist_covariances)
         self._children.append(sys.intern(part.child_frame_id))
 
-    def _stated(self) -> NDArray[Any] | None:
-        if not self._covariances:
-            return None
-        return np.frombuffer(self._covariances.ljust(288 * len(self), b"\0")).reshape(-1, 36)
+    def _keep(self, covariance: Any, kept: bytearray) -> None:
+        if covariance is not None:  # Rows that had none stay zero, which means none.
+            kept += bytes(288 * (len(self) - 1) - len(kept))
+            kept += np.asarray(covariance, np.float64).tobytes()
+
+    def _stated(self, kept: bytearray) -> NDArray[Any] | None:
+        return np.frombuffer(kept.ljust(288 * len(self), b"\0")).reshape(-1, 36) if kept else None
 
     def build(self) -> Series:
         """Return the series. A message with an unusual count of numbers becomes a fault."""
@@ -114,7 +117,8 @@ class SeriesBuilder:
             frame_ids=self._frame_ids,
             faults=odd | self._faults,
             child_frame_ids=self._children,
-            covariances=self._stated(),
+            covariances=self._stated(self._covariances),
+            twist_covariances=self._stated(self._twist_covariances),
         )
 
 

@@ -16,7 +16,7 @@ from evidential_pose.errors import OutputError, SettingsError
 from evidential_pose.geometry import poses
 from evidential_pose.messages import cdr
 from evidential_pose.messages.markers import MARKER_ARRAY, serialise_markers
-from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise, serialise_planar
+from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.memory import Memory
@@ -96,13 +96,9 @@ class Channel:
         """Send an estimate that took so long to make."""
         if estimate.reason.kind is not Kind.LATE:
             self._last_input = sent_ns / NS_PER_SECOND
-            for name, data in serialise(estimate).items():
+            for name, data in serialise(estimate, "pose_planar" in self._topics).items():
                 self._topics[name].publish(data)
-            if estimate.pose is not None:
-                self._latest = estimate
-                if "pose_planar" in self._topics:
-                    self._topics["pose_planar"].publish(serialise_planar(estimate))
-            elif self._latest.pose is None:
+            if estimate.pose is not None or self._latest.pose is None:
                 self._latest = estimate
             self._publish_action(estimate.action)
         self.diagnostics.count(estimate, seconds)
@@ -146,6 +142,9 @@ class Channel:
         if silence > freshness.timeout:
             is_there = self._inputs.have_publishers()
             if is_there and now < self._coasts_until:
+                return
+            if is_there and self._inputs.has_stood(self.predictor.stride()):
+                self._last_input = now - freshness.timeout
                 return
             silence = now - max(self._last_input, self._coasts_until - freshness.timeout)
             cause = freshness.of_silence(silence if is_there else math.inf, self._inputs.silence())

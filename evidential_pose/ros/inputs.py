@@ -9,7 +9,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from rclpy.subscription import Subscription
 
-from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
 from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollower
@@ -21,6 +21,7 @@ from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import STATIC, message_class, take
+from evidential_pose.ros.travel import travel_input
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.freshness import LEAST_TIMEOUT
 from evidential_pose.runtime.reasons import Kind, Reason
@@ -73,6 +74,7 @@ class Inputs:
         self._heard_ns = dict.fromkeys(self._types, 0)
         self._backlogs = {role: Backlog() for role in self._types}
         self.camera = camera_input(node, trained, self._spread)
+        self._travel = travel_input(node)
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
 
     def silence(self) -> str:
@@ -84,6 +86,10 @@ class Inputs:
     def have_publishers(self) -> bool:
         """Say whether every topic still has one."""
         return all(s.get_publisher_count() for s in self._subscriptions.values())
+
+    def has_stood(self, stride: Floats | None) -> bool:
+        """Say whether the robot is known to have stayed within a stride since the last input."""
+        return bool(self._travel and stride is not None and self._travel.is_within(stride))
 
     def delay(self) -> float:
         """Return the seconds for which slow links on /tf may hold a frame back."""
@@ -194,6 +200,7 @@ class Inputs:
                 image=values.get("image"),
                 child_frame_id=part.child_frame_id,
                 covariance=part.covariance,
+                twist_covariance=part.twist_covariance,
                 sent_ns=lead.sent_ns,
             )
             if self._names:
@@ -209,6 +216,8 @@ class Inputs:
 
     def _spread(self, frame: Frame) -> None:
         """Deliver a frame, or its members with its camera."""
+        if self._travel:
+            self._travel.start()
         shared: dict[str, Any] = {"camera": frame.camera, "fixed_frame_id": frame.fixed_frame_id}
         members = [one._replace(fault=one.fault or frame.fault, **shared) for one in frame.members]
         self._deliver(members or [frame])

@@ -21,7 +21,7 @@ from evidential_pose.ros.isolation import isolate
 from evidential_pose.ros.replay import replay
 from evidential_pose.ros.runtime import ros_context
 from evidential_pose.runtime.reasons import Reason
-from evidential_pose.simulation import START_NS, TOPICS
+from evidential_pose.simulation.box import START_NS, TOPICS
 
 START_TIMEOUT = 60.0
 

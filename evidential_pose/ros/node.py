@@ -31,7 +31,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__("evidential_pose")
         names = self._object_names()
-        has_planar = declare_fixed(self, "planar_output", False, "Also publish ~/pose_planar.")
+        has_planar = declare_fixed(
+            self, "planar_output", False, "Make the outputs fit a planar filter."
+        )
         outputs = [Outputs(self, name, has_planar) for name in names or [""]]
 
         path = declare_fixed(self, "model", "", "A file that `train` wrote, or `untrained`.")

@@ -30,7 +30,9 @@ class Frame(NamedTuple):
     child_frame_id: str = ""
     """Whose pose it is, where the message says."""
     covariance: ArrayLike | None = None
-    """The estimator's own, as 36 entries. Only the untrained model takes it."""
+    """The estimator's own, as 36 entries."""
+    twist_covariance: ArrayLike | None = None
+    """That of its velocity, which a model of odometry takes instead."""
     members: Sequence["Frame"] = ()
     """For the node: one for each object of an array."""
     sent_ns: int = 0
@@ -54,6 +56,7 @@ class Frames:
     fixed_frame_ids: Sequence[str] | None = None
     child_frame_ids: Sequence[str] | None = None
     covariances: NDArray[Any] | None = None
+    twist_covariances: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
@@ -91,6 +94,7 @@ class Frames:
             repeat("") if self.fixed_frame_ids is None else self.fixed_frame_ids,
             repeat("") if self.child_frame_ids is None else self.child_frame_ids,
             repeat(None) if self.covariances is None else self.covariances,
+            repeat(None) if self.twist_covariances is None else self.twist_covariances,
         )
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":
@@ -103,6 +107,11 @@ class Frames:
 
         columns = {field.name: getattr(self, field.name) for field in fields(self)}
         return Frames(**{name: some(v) for name, v in columns.items() if v is not None})
+
+    def stated(self, is_relative: bool) -> Floats | None:
+        """Return the estimator's own (n, 36) covariances: of its velocity, or else of its pose."""
+        found = self.twist_covariances if is_relative else self.covariances
+        return None if found is None else np.reshape(found, (-1, 36))
 
     @property
     def leading_values(self) -> NDArray[Any]:

@@ -21,12 +21,19 @@ PREDICTION = np.dtype(
         # The cross-check leaves of these two only what is out of the ordinary.
         ("departure", "f8", 6),  # From the input to the pose, less the bias.
         ("leap", "f8", 6),  # From where the input was heading to where it is.
+        ("measured", "f8", 7),  # The input less its bias; the pose itself where there is no input.
         ("slip", "f8", 2),  # Metres and radians by which the camera's pose jumped, if it did.
         ("faults", "f8", 3),  # Metres of error, put down to its mount, focal length or stamps.
+        ("fusion_terms", "f8", (2, 6, 6)),  # Aleatoric and epistemic, for `measured` in a filter.
+        ("twist", "f8", 6),  # For odometry: the mean velocity over so many `seconds`.
+        ("twist_covariance", "f8", (6, 6)),
+        ("seconds", "f8"),
         ("novelty", "f8"),
         ("out_of_range", "f8"),  # The object's distance, if that is far from all of training's.
         ("restarted", "?"),  # The input has landed at the identity, as in a new map.
         ("coasting", "?"),  # It has none of the noise that it always had.
+        ("in_step", "?"),  # A robot's pose is one ordinary step from the last, however late.
+        ("fusible", "?"),
         ("usable", "?"),
     ],
     align=True,

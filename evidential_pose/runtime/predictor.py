@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Arrays, Records
+from evidential_pose.arrays import NS_PER_SECOND, Arrays, Floats, Records
 from evidential_pose.errors import ModelError, SettingsError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.file import Model, untrained_model
@@ -42,6 +42,7 @@ class _Outcome(NamedTuple):
     action: Action
     row: int | None = None
     """Its place among the predictions, if it has one."""
+    fusible: bool = False
 
 
 class Predictor:
@@ -99,7 +100,9 @@ class Predictor:
         known = self._stages.task.view(Frames.of([frame])).inputs
         if unknown := [name for name in self.model.manifest.graph_inputs if name not in known]:
             raise ModelError(f"the model takes {unknown[0]}, which this release lacks; upgrade")
-        self.update(frame, stream="fixed" if self._inputs.takes_camera else "pose")
+        # Odometry's first pose gives no step, so it needs a later one to reach the network.
+        later = frame._replace(stamp_ns=round(self._inputs.period * NS_PER_SECOND))
+        self.update(later, stream="fixed" if self._inputs.takes_camera else "pose")
 
     def reset(self) -> None:
         """Forget the track, as when the part was picked or swapped. A latched takeover stays."""
@@ -147,11 +150,17 @@ class Predictor:
             raise SettingsError(f"cannot coast for {seconds} s; give 0 to {LONGEST_COAST:g}")
         if seconds and self.flag.reason:
             return self.flag.reason
+        if seconds and self._inputs.is_relative:
+            return Reason(Kind.OTHER, "odometry has no track to coast on")
         room = STILL * np.reshape(self.settings.tolerance.half_widths, (2, 3)).min(1)
         if seconds and (self._stages.check.speeds() * seconds > room).any():
             return Reason(Kind.OTHER, "the object does not stand still")
         self._coasts_until_ns = (self._stamp_ns or 0) + round(seconds * NS_PER_SECOND)
         return NO_REASON
+
+    def stride(self) -> Floats | None:
+        """Return the metres and radians that a robot may go before its localiser is due."""
+        return None if self._inputs.is_relative else self._stages.check.stride()
 
     def ask(self, tolerance: Tolerance) -> Answer:
         """Judge the latest estimates under another tolerance. Nothing changes."""
@@ -169,25 +178,32 @@ class Predictor:
         return update_together([(self, frame)], now_ns, waited)[0].in_stream(stream)
 
     def _estimate(self, frame: Frame, seen: Seen, outputs: Arrays, stale: Reason) -> Estimate:
-        predictions, [(risk, reason, action, row)] = self._finish([frame], seen, outputs, stale)
-        if row is None:
-            return Estimate(
-                frame.stamp_ns, risk, reason, self._inputs.frame_id or frame.frame_id, action=action
-            )
-        one = predictions[row]
+        predictions, [outcome] = self._finish([frame], seen, outputs, stale)
+        basics = frame.stamp_ns, outcome.risk, outcome.reason
+        frame_id, child = self._inputs.frame_id or frame.frame_id, self._twist_frame_id(frame)
+        if outcome.row is None:
+            return Estimate(*basics, frame_id, action=outcome.action, twist_frame_id=child)
+        one = predictions[outcome.row]
         return Estimate(
-            frame.stamp_ns,
-            risk,
-            reason,
-            frame_id=self._inputs.frame_id or frame.frame_id,
+            *basics,
+            frame_id=frame_id,
             pose=one["pose"],
             covariance=one["covariance"],
             aleatoric=one["aleatoric"],
             epistemic=one["epistemic"],
             camera=np.array(frame.camera, np.float64) if self._inputs.camera_type else None,
             fixed_frame_id=frame.fixed_frame_id,
-            action=action,
+            action=outcome.action,
+            fusion_pose=one["measured"] if outcome.fusible else None,
+            fusion_terms=one["fusion_terms"] if outcome.fusible else None,
+            twist_frame_id=child,
+            twist=None if child is None else one["twist"],
+            twist_covariance=None if child is None else one["twist_covariance"],
         )
+
+    def _twist_frame_id(self, frame: Frame) -> str | None:
+        inputs = self._inputs
+        return (inputs.child_frame_id or frame.child_frame_id) if inputs.is_relative else None
 
     def run(self, frames: Frames, stream: Stream = "pose") -> Estimates:
         """Take a recording's frames, as a new run."""
@@ -221,13 +237,14 @@ class Predictor:
         if not all(usable):
             predictions = predictions[usable]
         verdicts = enumerate(self._judge.assessor.assess(predictions, self.outcomes.strictness))
-        outcomes, are_sound = [], iter(usable)
+        outcomes, are_sound, fusible = [], iter(usable), predictions["fusible"].tolist()
         for given, frame in zip(frames, seen.screened, strict=True):
             if isinstance(frame, Frame) and next(are_sound):
                 row, verdict = next(verdicts)
                 self._decide(frame, verdict, predictions[row : row + 1], stale)
                 action = self._judge.action(frame.stamp_ns)
-                outcomes.append(_Outcome(verdict.risk, self.flag.reason, action, row))
+                fuses = fusible[row] and not (frame.repeated or stale or self.flag.held)
+                outcomes.append(_Outcome(verdict.risk, self.flag.reason, action, row, fuses))
             else:
                 outcomes.append(
                     self._refuse(given, frame if isinstance(frame, Reason) else UNUSABLE)
@@ -245,7 +262,8 @@ class Predictor:
 
     def _decide(self, frame: Frame, verdict: Verdict, prediction: Records, stale: Reason) -> None:
         gap = 0.0 if self._stamp_ns is None else (frame.stamp_ns - self._stamp_ns) / NS_PER_SECOND
-        if gap > self.freshness.timeout and frame.stamp_ns > self._coasts_until_ns:
+        is_late = gap > self.freshness.timeout and frame.stamp_ns > self._coasts_until_ns
+        if is_late and not prediction["in_step"][0]:  # A parked robot's localiser says nothing.
             detail = f"{gap:.3g} s between inputs is over input_timeout"
             self.interrupt(self.freshness.of_silence(gap, detail))
         elif gap < 0:
@@ -260,13 +278,23 @@ class Predictor:
         self, frames: Sequence[Frame], predictions: Records, outcomes: Sequence[_Outcome]
     ) -> Estimates:
         result = Estimates.refused([frame.stamp_ns for frame in frames])
-        result.risk[:], result.reasons[:], result.actions[:], rows = zip(*outcomes, strict=True)
+        result.risk[:], result.reasons[:], result.actions[:], rows, fusible = zip(
+            *outcomes, strict=True
+        )
         result.frame_ids[:] = [self._inputs.frame_id or frame.frame_id for frame in frames]
         result.fixed_frame_ids[:] = [frame.fixed_frame_id for frame in frames]
         answered = [index for index, row in enumerate(rows) if row is not None]
         result.poses[answered] = predictions["pose"]
         for name in ("covariance", "aleatoric", "epistemic"):
             getattr(result, name)[answered] = predictions[name]
+        fused = np.array(fusible, np.bool_)
+        result.fusion_poses[fused] = predictions["measured"][fused[answered]]
+        result.fusion_terms[fused] = predictions["fusion_terms"][fused[answered]]
+        if self._inputs.is_relative:
+            result.twist_frame_ids[:] = map(self._twist_frame_id, frames)
+            result.twists[answered] = predictions["twist"]
+            result.twist_covariance[answered] = predictions["twist_covariance"]
+            result.twist_seconds[answered] = predictions["seconds"]
         if self._inputs.camera_type and answered:
             result.cameras[answered] = [frames[index].camera for index in answered]
         return result

@@ -31,6 +31,7 @@ class Kind(Enum):
     MISCALIBRATED = auto()
     FAILING = auto()
     FROZEN = auto()
+    DIVERGED = auto()
     INVALID = auto()
     LATCHED = auto()
     FAULT = auto()

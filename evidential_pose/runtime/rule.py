@@ -6,6 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Arrays, Floats, Record, Records, Singles
 from evidential_pose.geometry.ellipsoids import cholesky, congruent
+from evidential_pose.geometry.planar import UNKNOWN
 from evidential_pose.geometry.poses import IN_VIEW
 from evidential_pose.geometry.rotations import length, vector_at
 from evidential_pose.kernels import kernel
@@ -33,17 +34,15 @@ OUTLYING = 4.0
 """Times the noise and the lag. An input so far from the mean is passed over, even in motion."""
 OTHER_RANGE = 1.0
 """Metres that stand for the range of a pose that no camera sees, such as a robot's."""
-UNKNOWN = 1e3
-"""A message's variance from which it says only that the axis is not measured."""
 
 
 class Rule(Correct):
     """Serves a span's robust mean, or the input where that mean would lag."""
 
     def view(self, frames: Frames) -> View:
-        inputs, places = super().view(frames)
+        view = super().view(frames)
         given = np.zeros((len(frames), 36)) if frames.covariances is None else frames.covariances
-        return View(inputs | {"covariance": given.reshape(-1, 6, 6)}, places)
+        return view._replace(inputs=view.inputs | {"covariance": given.reshape(-1, 6, 6)})
 
     def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
         terms = {name: np.zeros((len(view.places), *shape)) for name, shape in OUTPUTS.items()}

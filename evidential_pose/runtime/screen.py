@@ -20,6 +20,8 @@ from evidential_pose.runtime.repeats import Repeats
 
 STUCK_FRAMES, STUCK_SECONDS = 4, 0.15
 """Frames may share a stamp for this long, as they do under a simulated clock that ticks slowly."""
+TILTED = 1e-4
+"""Of a quaternion. A planar estimator has no roll or pitch at all."""
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
 
@@ -78,8 +80,9 @@ class Screen:
             Frame(frame.stamp_ns, pose, features, image=image, camera=camera),
             self._repeats,
         )
-        if trained.is_open:
-            stated = np.zeros(36) if frame.covariance is None else np.ravel(frame.covariance)
+        if trained.is_open or trained.stated:
+            given = frame.twist_covariance if trained.is_relative else frame.covariance
+            stated = np.zeros(36) if given is None else np.ravel(given)
             if stated.shape != (36,):
                 return Reason(Kind.INVALID, f"the covariance has {stated.size} numbers, not 36")
             passed = passed._replace(covariance=stated.astype(np.float64))
@@ -103,6 +106,8 @@ class Screen:
             return fault
         if not any(frame.pose[:3]) and self._is_far_from_origin():
             return Reason(Kind.LOST, "the position is exactly 0")
+        if trained.is_planar and math.hypot(*frame.pose[3:5]) > TILTED:
+            return Reason(Kind.INVALID, "the pose is tilted, but the model's estimator was planar")
         if trained.frame_id and frame.frame_id not in ("", trained.frame_id):
             detail = f"frame_id is {frame.frame_id!r}, trained on {trained.frame_id!r}"
             return Reason(Kind.INVALID, detail)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Arrays, Records
+from evidential_pose.geometry.planar import UNMEASURED, mask_of
 from evidential_pose.model.file import Model
 from evidential_pose.model.format1 import Format1
 from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
 from evidential_pose.runtime.engines import Engine
 from evidential_pose.runtime.frames import Frame, Frames
+from evidential_pose.runtime.fusion import Fusion
+from evidential_pose.runtime.odometry.task import Odometry
 from evidential_pose.runtime.prediction import PREDICTION
 from evidential_pose.runtime.reasons import Reason
 from evidential_pose.runtime.rule import Rule
@@ -31,17 +34,21 @@ def task_of(model: Model) -> Task:
     manifest = model.manifest
     if manifest.format_version == 1:
         return Format1(manifest.inputs)
+    if manifest.motion:
+        return Odometry(manifest.inputs, manifest.motion)
     if manifest.tracking:
         return (Correct if model.graph else Rule)(manifest.inputs, manifest.tracking)
     return Regress(manifest.inputs)
 
 
 class Stages:
-    """The screen, the task and the cross-check."""
+    """The screen, the task, the cross-check and the measurement for filters."""
 
     def __init__(self, model: Model) -> None:
         self.inputs, self._calibration = model.manifest.inputs, model.calibration
         self.task, self.check = task_of(model), CrossCheck(model.manifest)
+        self._fusion = Fusion(model.manifest)
+        self._unmeasured = np.diag(UNMEASURED * ~mask_of(self.inputs.axes))
         self.reset()
 
     def reset(self) -> None:
@@ -49,6 +56,7 @@ class Stages:
         self._screen = Screen(self.inputs)
         self.task.reset()
         self.check.reset()
+        self._fusion.reset()
 
     def see(self, frames: Sequence[Frame]) -> Seen:
         """Take frames as far as the network."""
@@ -56,14 +64,28 @@ class Stages:
         if not (passed := [frame for frame in screened if isinstance(frame, Frame)]):
             return Seen(screened, None, None)
         columns = Frames.of(passed)
-        return Seen(screened, columns, self.task.view(columns))
+        view = self.task.view(columns)
+        if view.refused:
+            rows = [row for row, frame in enumerate(screened) if isinstance(frame, Frame)]
+            for index, reason in view.refused.items():
+                screened[rows[index]] = reason
+            if not len(view.places):
+                return Seen(screened, None, None)
+            columns = Frames.of([frame for frame in screened if isinstance(frame, Frame)])
+        return Seen(screened, columns, view)
 
     def predict(self, seen: Seen, outputs: Arrays) -> Records:
         """Return a prediction for each frame that passed, given the network's outputs."""
         if seen.passed is None or seen.view is None:
             return np.zeros(0, PREDICTION)
         predictions = self.task.predict(seen.view, outputs, self._calibration)
-        self.check.amend(seen.passed, predictions)
+        if not self.inputs.is_relative:
+            self.check.amend(seen.passed, predictions)
+            self._fusion.weigh(predictions, self.task.settings.fusion_horizon)
+        if self.inputs.is_planar:  # The risk is taken from `in_body`, which leaves these out.
+            for name in ("covariance", "aleatoric", "twist_covariance"):
+                predictions[name] += self._unmeasured
+            predictions["fusion_terms"][:, 0] += self._unmeasured
         return predictions
 
 

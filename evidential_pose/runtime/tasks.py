@@ -1,17 +1,19 @@
 """What a model does with its frames. A task shows the network a view, and reads its answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Records
+from evidential_pose.arrays import Arrays, Floats, Ints, Records
 from evidential_pose.errors import ModelError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.calibration import Calibration, Terms
 from evidential_pose.runtime.frames import Frames
+from evidential_pose.runtime.reasons import Reason
 from evidential_pose.runtime.track.records import PLACE
 from evidential_pose.runtime.track.track import Track
 from evidential_pose.settings import TakeoverSettings
@@ -31,6 +33,14 @@ class View(NamedTuple):
     """All that a graph may take, by name."""
     places: Records
     """Where its steps lead from."""
+    louder: Floats | None = None
+    """(n, 6): how many times the estimator's own stds are over the highest in training."""
+    refused: Mapping[int, Reason] = {}
+    """Frames that the task has left out of the others."""
+
+    def rows(self) -> Ints:
+        """Return which of the frames are in view."""
+        return np.delete(np.arange(len(self.places) + len(self.refused)), list(self.refused))
 
 
 def own_inputs(frames: Frames) -> Arrays:
@@ -62,7 +72,18 @@ class Task(ABC):
         shapes = {name: (count, *shape) for name, shape in OUTPUTS.items()}
         if {name: values.shape for name, values in outputs.items()} != shapes:
             raise ModelError("the model's graph does not give the terms of a pose; train anew")
+        if view.louder is not None:
+            gains = view.louder[:, None] * view.louder[..., None]
+            outputs = outputs | {"noise": outputs["noise"] * gains}
         return calibration.apply(view.places, Terms(**outputs), self._symmetry.free_axis)
+
+    def _with_own(self, frames: Frames, marks: Records, places: Records) -> View:
+        """Return the view of these marks, and of all else that the frames bring."""
+        inputs = {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(frames)
+        if not self._inputs.stated:
+            return View(inputs, places)
+        inputs["stated"], louder = self._inputs.stated.read(frames.covariances, places["axes"])
+        return View(inputs, places, louder)
 
 
 class Regress(Task):
@@ -87,6 +108,4 @@ class Correct(Task):
     def view(self, frames: Frames) -> View:
         assert frames.poses is not None
         marks, places = self._track.add(frames.stamps_ns, frames.poses, frames.cameras)
-        return View(
-            {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(frames), places
-        )
+        return self._with_own(frames, marks, places)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import SettingsError
 from evidential_pose.geometry.ellipsoids import ellipsoids
+from evidential_pose.geometry.planar import only_on
 from evidential_pose.geometry.poses import covariance_in_body
 from evidential_pose.limits import QUATERNION_SLACK
 from evidential_pose.model.file import Model
@@ -58,7 +59,7 @@ def rank_grasps(
     if len(widths) not in (1, len(grasps)) or not (widths > 0).all():
         raise SettingsError(f"half_widths needs one row or {len(grasps)}, of numbers above 0")
     predictive, free_axis = model.manifest.predictive, model.manifest.inputs.symmetry().free_axis
-    body = covariance_in_body(matrix.reshape(6, 6), pose)
+    body = covariance_in_body(only_on(model.manifest.inputs.axes, matrix.reshape(6, 6)), pose)
     body = Box(Tolerance(fixed_covariance=tuple(fixed_covariance))).widened(body, pose, predictive)
     if np.isnan(ellipsoids(np.zeros((1, 6)), body).distances[0]):
         raise SettingsError("the covariance is not positive definite")

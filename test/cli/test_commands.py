@@ -80,6 +80,7 @@ def test_predict_writes_the_nodes_topics_as_a_bag(
         )
         last = reader.deserialize(data, connection.msgtype)
     assert 0 < counts.pop("action") < counts.pop("markers") < 200
+    assert 150 < counts.pop("pose_fusion") < 200
     assert counts == {
         "takeover": 200,
         "risk": 200,

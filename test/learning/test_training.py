@@ -6,7 +6,7 @@ import evidential_pose as ep
 from evidential_pose.errors import TrainingError
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.folds import assign_folds, split_into_blocks
-from evidential_pose.simulation import scatter
+from evidential_pose.simulation.box import scatter
 
 
 def predict(model, estimate, features=None):

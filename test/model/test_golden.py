@@ -37,17 +37,20 @@ def predictor_for(model, engine):
 
 
 @pytest.mark.parametrize("engine", ["onnx", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", [*NAMES, "format2/camera"])
+@pytest.mark.parametrize("name", [*NAMES, "format2/camera", "format2/planar", "format2/odometry"])
 def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tmp_path):
     saved = dict(np.load(DATA / f"{name}.npz"))
-    expected = {key: saved.pop(f"expected_{key}") for key in ("poses", "aleatoric", "epistemic")}
+    expected = {key[9:]: saved.pop(key) for key in list(saved) if key.startswith("expected_")}
     ep.load_model(DATA / f"{name}.model").save(tmp_path / "copy")
     model = ep.load_model(tmp_path / "copy")
     model = without_cross_check(model) if model.manifest.format_version == 1 else model
     result = predictor_for(model, engine).run(ep.Frames(**saved))
-    np.testing.assert_allclose(result.poses[::EVERY], expected["poses"], atol=1e-5)
-    assert_same_matrices(result.aleatoric[::EVERY], expected["aleatoric"])
-    assert_same_matrices(result.epistemic[::EVERY], expected["epistemic"], 1e-2)
+    for key, values in expected.items():
+        found = getattr(result, key)[::EVERY]
+        if values.ndim == 2:
+            np.testing.assert_allclose(found, values, atol=1e-5)
+        else:
+            assert_same_matrices(found, values, 2e-3 if key == "aleatoric" else 1e-2)
 
 
 @pytest.mark.parametrize("engine", ["onnx", "cpu"])

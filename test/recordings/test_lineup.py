@@ -90,7 +90,7 @@ def test_drifting_odometry_is_named_and_not_learned(tmp_path):
     drift = np.cumsum(NOISE + np.array([2e-4, 0, 0, 0, 0, 0]), 0) * [1, 1, 1, 0.1, 0.1, 0.1]
     path = poses.moved(TRUTH, [0, 0, -1.0, 0, 0, 0])
     folder = folder_of(tmp_path, poses.compose(WORLD, path), poses.moved(path, drift))
-    with pytest.raises(TrainingError, match=r"drifts.*--align world,drift"):
+    with pytest.raises(TrainingError, match=r"drifts.*Train with --relative"):
         ep.train(folder, ep.TrainingSettings(lineup={"align": ["world"]}))
     _, findings, _, caveats = lined(folder, align=["world", "drift"])
     assert not findings

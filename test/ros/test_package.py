@@ -9,7 +9,7 @@ import pytest
 import yaml
 from support import ROOT, noisy_run
 
-from evidential_pose.simulation import TOPICS, simulate
+from evidential_pose.simulation.box import TOPICS, simulate
 
 pytestmark = pytest.mark.ros
 SOURCES = [

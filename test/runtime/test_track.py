@@ -51,7 +51,7 @@ def test_the_fixed_stream_is_the_same_estimate_seen_from_the_fixed_frame(wrist_m
         np.testing.assert_allclose(found.pose, expected.pose, atol=1e-6)
     with pytest.raises(SettingsError, match="trained with --camera"):
         run(pose_model, truth, cameras, stream="fixed")
-    with pytest.raises(SettingsError, match="choose pose or fixed"):
+    with pytest.raises(SettingsError, match="choose from pose, fixed, fusion"):
         run(wrist_model, estimate, cameras, stream="world")
 
 

@@ -51,7 +51,7 @@ def _input_errors(problem: Problem) -> Tensor:
     return problem.target - problem.context["candidates"][..., 0]
 
 
-def _linear_bias(features: Tensor, errors: Tensor, folds: Tensor) -> Tensor:
+def linear_bias(features: Tensor, errors: Tensor, folds: Tensor) -> Tensor:
     """Return each member's robust ridge regression of the errors, at the ridge that validates.
 
     Early stopping suits the network, but would end long before these weights are learned.
@@ -89,7 +89,7 @@ def _started(network: EvidentialNetwork, recorded: Problem) -> list[EvidentialNe
     errors = errors[:, torch.arange(6), best]
     ones = errors.new_ones(count, 1)
     features = torch.cat([ones, recorded.context.get("features", ones[:, :0])], 1)
-    slopes = _linear_bias(features, errors - steady_bias(given), recorded.folds)
+    slopes = linear_bias(features, errors - steady_bias(given), recorded.folds)
     members = team_of(network, recorded)
     for (member, rows), slope in zip(training_rows(members, recorded.folds), slopes, strict=True):
         mean, steady, typical = _correction(member), steady_bias(given[rows]), sizes[rows].mean(0)
@@ -148,6 +148,7 @@ def fit_constant_model(network: EvidentialNetwork, problem: Problem) -> list[Evi
     errors, members = _input_errors(problem), team_of(network, problem)
     for member, rows in training_rows(members, problem.folds):
         member.scale.start_from(torch.linalg.cholesky(second_moment(errors[rows])), MAX_DOF)
+        member.used.copy_(member.evidence.watched[:, 0])  # Nothing else can make an input novel.
         _correction(member).pass_through()
     fit_evidence(members, problem)
     return members

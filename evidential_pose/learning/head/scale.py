@@ -1,5 +1,6 @@
 """The inverse-Wishart part of the head: a full scale matrix and its degrees of freedom."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -24,6 +25,7 @@ class Scale(nn.Module):
     """Predict a Cholesky factor relative to that of a constant covariance, where it starts."""
 
     constant: Tensor
+    counted: Tensor
     lower: Tensor
     sizes: Tensor
     tail_logit: Tensor
@@ -37,6 +39,7 @@ class Scale(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
         self.register_buffer("constant", torch.eye(dim))
+        self.register_buffer("counted", torch.ones(dim))
         self.register_buffer(
             "lower", rates.correlations * torch.ones(dim, dim).tril(-1), persistent=False
         )
@@ -48,6 +51,11 @@ class Scale(nn.Module):
         self.register_buffer("sizes", sizes, persistent=False)
         self.register_buffer("tail_range", torch.tensor(1 / MIN_DOF - 1 / MAX_DOF))
         self.register_buffer("tail_logit", torch.zeros(()))
+
+    def count_only(self, axes: Sequence[int]) -> None:
+        """Leave the other axes, which have no error, out of the loss and the correlations."""
+        self.counted.zero_()[list(axes)] = 1
+        self.lower *= self.counted * self.counted[:, None]
 
     def start_from(self, factor: Tensor, dof: float, min_dof: float = MIN_DOF) -> None:
         """Set the constant Student-t that an untrained head predicts, and its heaviest tail."""
@@ -73,15 +81,18 @@ class Scale(nn.Module):
     def loss(self, x: Tensor, error: Tensor) -> Tensor:
         """Return the (n,) loss of given errors under the predicted scale."""
         factor, _, tail = self(x)
-        return student_t_loss(error, factor, tail)
+        return student_t_loss(error, factor, tail, self.counted)
 
 
-def student_t_loss(error: Tensor, factor: Tensor, tail: Tensor) -> Tensor:
-    """Return the (n,) negative log density of (n, dim) errors, less a constant."""
-    dim, tail = error.shape[-1], tail[..., 0]
+def student_t_loss(
+    error: Tensor, factor: Tensor, tail: Tensor, counted: Tensor | None = None
+) -> Tensor:
+    """Return the (n,) negative log density of (n, dim) errors on some axes, less a constant."""
+    counted = error.new_ones(error.shape[-1]) if counted is None else counted
+    dim, tail = counted.sum(), tail[..., 0]
     white = torch.linalg.solve_triangular(factor, error[..., None], upper=False)
-    distance, half_dof = (white * white).sum((-1, -2)), 0.5 / tail
+    distance, half_dof = (white[..., 0].square() * counted).sum(-1), 0.5 / tail
     normaliser = half_dof.lgamma() - (half_dof + dim / 2).lgamma() + dim / 2 * half_dof.log()
-    volume = factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+    volume = (factor.diagonal(dim1=-2, dim2=-1).log() * counted).sum(-1)
     loss: Tensor = normaliser + volume + (half_dof + dim / 2) * (distance * tail).log1p()
     return loss

@@ -18,6 +18,7 @@ from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.manifolds import SE3, SO3
 from evidential_pose.learning.thesis.fit import THESIS_SHAPE, fit_thesis
 from evidential_pose.learning.thesis.network import ThesisNetwork
+from evidential_pose.model.motion import Motion
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Task
 from evidential_pose.settings import TrainingSettings
@@ -56,6 +57,7 @@ class Fitted(NamedTuple):
     """The same, encoded."""
     to_step: Callable[[Tensor], Tensor] = pose_as_step
     tracking: Tracking | None = None
+    motion: Motion | None = None
     floors: tuple[float, ...] = (0.0,)
     """Multiples of the variance of whole runs' offsets, among which calibration may choose."""
     calibrated: bool = True
@@ -86,22 +88,27 @@ class Training(ABC):
 
     def examples(self, task: Task, runs: Sequence[Run]) -> Examples:
         """Pass each run through the node's own task, and keep the frames that have a truth."""
-        parts, places = [], []
+        parts, places, truths, groups = [], [], [], []
         for run in runs:
             task.reset()
-            known = run.known
-            for start in range(0, len(known), CHUNK):
-                rows = slice(start, start + CHUNK)
-                view = task.view(run.frames.select(rows))
-                parts.append({name: values[known[rows]] for name, values in view.inputs.items()})
-                places.append(view.places[known[rows]])
+            truth = run.targets(self.inputs)
+            for start in range(0, len(truth), CHUNK):
+                view = task.view(run.frames.select(slice(start, start + CHUNK)))
+                rows = start + view.rows()
+                known = np.isfinite(truth[rows, 0])
+                parts.append({name: values[known] for name, values in view.inputs.items()})
+                places.append(view.places[known])
+                truths.append(truth[rows[known]])
+                groups.append(run.groups[rows[known]])
         inputs = {
             name: torch.as_tensor(np.concatenate([p.pop(name) for p in parts]), device=self.device)
             for name in list(parts[0])
         }
-        truth = np.concatenate([run.truth[run.known] for run in runs])
-        groups = np.concatenate([run.groups[run.known] for run in runs])
-        return Examples(inputs, np.concatenate(places), truth, groups)
+        return Examples(inputs, *map(np.concatenate, (places, truths, groups)))
+
+    def mask(self, encoder: Encoder, groups: Sequence[str]) -> Tensor:
+        """Mark the network's inputs that come from these groups."""
+        return torch.tensor([float(name in groups) for name in encoder.groups], device=self.device)
 
     def problem(self, encoder: Encoder, examples: Examples, target: Floats) -> Problem:
         """Return the examples as a network is trained on them."""

@@ -8,6 +8,7 @@ import torch
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.planar import mask_of
 from evidential_pose.learning.crossfit.members import Problem
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.dataset import Run
@@ -22,14 +23,14 @@ from evidential_pose.learning.head.fit_correction import (
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.held_out import FLOORS
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
-from evidential_pose.learning.trouble import troubled_copies
+from evidential_pose.learning.trouble import grounded, troubled_copies
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Correct
 
-OWN = ("features", "magnitudes", "image")
+OWN = ("features", "magnitudes", "image", "stated")
 WINDOW = ("timing", "history", "changes", "range")
 TRACK = (*WINDOW, "gaps", "spans")
-DESCRIBED = (*TRACK, "aspect", "features", "image")
+DESCRIBED = (*TRACK, "aspect", "features", "image", "stated")
 EVERYTHING = {"the track and the viewpoint": (*TRACK, *OWN, "aspect")}
 RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
@@ -54,12 +55,14 @@ class CorrectTraining(Training):
     def _learned(self, advance: Advance) -> Fitted:
         size = float(np.median(np.linalg.norm(self.baseline()[:, :3], axis=1)))
         copies = troubled_copies(self.runs, size, np.random.default_rng(self.settings.seed))
+        if self.inputs.is_planar:
+            copies = list(map(grounded, copies))
         examples, steps = self.seen(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         # The first is preferred. Without the camera, long spans serve only an object at rest.
         choices = EVERYTHING | RECENT if self._tracking.follows_camera else RECENT | EVERYTHING
-        masks = {name: self._mask(encoder, groups) for name, groups in (choices | NO_TRACK).items()}
+        masks = {name: self.mask(encoder, groups) for name, groups in (choices | NO_TRACK).items()}
         members, choice = fit_correction(
             network, problem, count, masks, self.settings.effort, advance
         )
@@ -107,7 +110,9 @@ class CorrectTraining(Training):
         turns = np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
         truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
         steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
-        return examples._replace(truth=truth), steps.astype(np.float32)
+        return examples._replace(truth=truth), (steps * mask_of(self.inputs.axes)).astype(
+            np.float32
+        )
 
     def _prepared(
         self, examples: Examples, steps: Floats
@@ -117,8 +122,6 @@ class CorrectTraining(Training):
         network = EvidentialNetwork(
             self.backbone(encoder, CORRECTION_SHAPE), lambda width, _: Correction(width, *sizes)
         ).to(self.device)
-        network.evidence.watch(self._mask(encoder, WATCHED))
+        network.evidence.watch(self.mask(encoder, WATCHED))
+        network.scale.count_only(self.inputs.axes)
         return encoder, self.problem(encoder, examples, steps), network
-
-    def _mask(self, encoder: Encoder, groups: Sequence[str]) -> torch.Tensor:
-        return torch.tensor([float(name in groups) for name in encoder.groups], device=self.device)

@@ -27,6 +27,12 @@ class Finding(NamedTuple):
     """Whether it would be learned as noise."""
 
 
+def offset_text(kind: str, pose: Floats) -> str:
+    """Describe an offset."""
+    metres, degrees = np.linalg.norm(pose[:3]), np.degrees(poses.angle(pose))
+    return f"a fixed {kind} offset of {metres:.3f} m and {degrees:.1f} degrees"
+
+
 def find_offsets(
     truth: Floats, estimate: Floats, align: Sequence[str], drifts: bool
 ) -> tuple[Offsets, Finding | None]:
@@ -49,8 +55,7 @@ def find_offsets(
         return fits[()], None
     fit = fits[kinds]
     parts = [
-        f"a fixed {kind} offset of {np.linalg.norm(pose[:3]):.3f} m and "
-        f"{np.degrees(poses.angle(pose)):.1f} degrees"
+        offset_text(kind, pose)
         for kind, pose in (("world", fit.world), ("body", fit.body))
         if kind in kinds
     ]
@@ -78,9 +83,10 @@ def advice(findings: list[Finding], settings: LineupSettings) -> str:
     kinds = dict.fromkeys(
         [*settings.align, *(kind for finding in findings for kind in finding.kinds)]
     )
-    line = f"{'; '.join(f.text for f in findings)}. Pass --align {','.join(kinds)} to fit this"
-    if "drift" in kinds:
-        return f"{line}; the model then describes only short-term errors, and its flag stays up"
+    texts = "; ".join(finding.text for finding in findings)
+    if any("drift" in finding.kinds for finding in findings):
+        return f"{texts}. Train with --relative, which learns the error of the motion alone"
+    line = f"{texts}. Pass --align {','.join(kinds)} to fit this"
     if not any(finding.serious for finding in findings):
         return f"{line} only if the reference is at fault: the robot meets the estimator's errors"
     return line

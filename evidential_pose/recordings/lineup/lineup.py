@@ -1,6 +1,5 @@
 """Find the true pose of each frame, and check that it measures the same thing as the estimate."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,18 +8,23 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.interpolation import interpolate, usable_poses
+from evidential_pose.geometry.planar import flattened, is_planar
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.manifest import CAVEATS, Caveat
+from evidential_pose.model.motion import HORIZON, frames_in
 from evidential_pose.recordings.lineup.clock import find_offset, rough_offset
 from evidential_pose.recordings.lineup.drift import drift_size, without_drift
 from evidential_pose.recordings.lineup.faults import held_rows, moves_on, stamp_faults, wrong_unit
 from evidential_pose.recordings.lineup.findings import Finding, advice, find_offsets, is_unrelated
+from evidential_pose.recordings.lineup.mount import find_mount
 from evidential_pose.recordings.recording import STILL, Recording
 from evidential_pose.runtime.reasons import NO_REASON
 from evidential_pose.settings import LineupSettings
 
 CHECKED_ROWS = 1000
 MIN_ROWS = 50
+LEVEL = 0.1
+"""Of a quaternion. A reference that leans less is on the ground, not on a turned mount."""
 
 
 class Lined(NamedTuple):
@@ -39,18 +43,26 @@ class Lined(NamedTuple):
 
 
 def line_up(
-    recording: Recording, settings: LineupSettings, symmetry: SymmetryGroup | None = None
+    recording: Recording,
+    settings: LineupSettings,
+    symmetry: SymmetryGroup | None = None,
+    relative: bool = False,
 ) -> Lined:
-    """Interpolate the reference, fit what the settings ask for, and report what else is there."""
-    job = _Job(recording, settings, symmetry or SymmetryGroup())
+    """Interpolate the reference, fit what the settings ask for, and report what else is there.
+
+    With `relative`, only the motion counts, so the two may be in any worlds and drift apart.
+    """
+    job = _Job(recording, settings, symmetry or SymmetryGroup(), relative)
     job.drop_held()
     truth = job.truth_at(settings.clock_offset)
     if not job.is_still and job.estimate is not None and "none" not in settings.align:
-        truth = job.check(truth, job.estimate)
+        truth = (job.check_motion if relative else job.check)(truth, job.estimate)
     if np.isnan(truth).all():
         raise job.no_overlap()
     if job.is_still:
         truth = job.still_object(truth)
+    if job.height is not None:
+        truth = flattened(truth, job.height)
     seconds = (job.stamps - job.stamps[0]) / NS_PER_SECOND
     wanted = (settings.span[0] <= seconds.clip(0)) & (seconds < settings.span[1])
     if not wanted.any():
@@ -71,9 +83,13 @@ def line_up(
 
 class _Job:
     def __init__(
-        self, recording: Recording, settings: LineupSettings, symmetry: SymmetryGroup
+        self,
+        recording: Recording,
+        settings: LineupSettings,
+        symmetry: SymmetryGroup,
+        relative: bool,
     ) -> None:
-        self.symmetry = symmetry
+        self.symmetry, self.relative = symmetry, relative
         if recording.reference is None:
             raise RecordingError(
                 f"{recording.path} has no reference pose; name one with --reference"
@@ -95,6 +111,13 @@ class _Job:
         if self.estimate is not None:
             faulty = np.array([bool(fault) for fault in recording.frames.faults or [NO_REASON]])
             self.usable = usable_poses(self.estimate) & ~faulty
+        self.height: float | None = None
+        """That of a planar estimate, whose z, roll and pitch are not compared."""
+        if self.estimate is not None and is_planar(self.estimate[self.usable]):
+            self.height = float(self.estimate[self.usable][0, 2])
+            if not self.is_still and np.nanmedian(np.abs(self.values[:, 3:5]).max(1)) < LEVEL:
+                known = usable_poses(self.values)
+                self.values[known] = flattened(self.values[known], self.height)
 
     def truth_at(self, offset: float, rows: Ints | slice = slice(None)) -> Floats:
         stamps, times = self.stamps[rows] - round(offset * NS_PER_SECOND), self.reference.times_ns
@@ -114,7 +137,17 @@ class _Job:
             known = self.usable & np.isfinite(truth[:, 0])
             is_last = self.stamps >= times[last] + self.settings.clock_offset * NS_PER_SECOND
             estimate = self._alike(self.estimate[known], truth[known])
-            held[last:] = moves_on(truth[known], estimate, is_last[known])
+            if self.relative and (before := int((~is_last[known]).sum())) > 0:
+                world = poses.compose(truth[known][before - 1], poses.inverse(estimate[before - 1]))
+                estimate, recent = (
+                    poses.compose(world, estimate),
+                    slice(max(before - MIN_ROWS, 0), None),
+                )
+                held[last:] = moves_on(
+                    truth[known][recent], estimate[recent], is_last[known][recent]
+                )
+            else:
+                held[last:] = moves_on(truth[known], estimate, is_last[known])
         if held.any():
             self.values[held] = np.nan
             self.notes.append(
@@ -168,12 +201,7 @@ class _Job:
     def check(self, truth: Floats, estimate: Floats) -> Floats:
         """Return the truth with the wanted fits applied. Later checks assume all earlier fits."""
         self._check_units(truth, estimate)
-        best = self._best_offset(estimate)
-        ideal = truth
-        if best is not None:
-            ideal = self.truth_at(best)
-            text = f"the reference's stamps need {best:+.3f} s to match the estimate's"
-            truth = ideal if self._found(Finding(("clock",), text, False)) else truth
+        truth, ideal = self._check_clock(truth, estimate)
         known = self.usable & np.isfinite(ideal[:, 0])
         if known.sum() < MIN_ROWS:
             return truth
@@ -198,6 +226,28 @@ class _Job:
                 self._alike(truth[known], estimate[known]), estimate[known], period
             )
         return truth
+
+    def check_motion(self, truth: Floats, estimate: Floats) -> Floats:
+        """Do the same for odometry, by its steps."""
+        truth, ideal = self._check_clock(truth, estimate)
+        period = max(float(np.median(np.diff(self.stamps))) / NS_PER_SECOND, 1e-3)
+        known, lag = self.usable & np.isfinite(ideal[:, 0]), frames_in(HORIZON, period)
+        if known.sum() < MIN_ROWS + lag:
+            return truth
+        stride = 1 + int(known.sum()) // CHECKED_ROWS
+        theirs, ours = (poses.steps(path[known], lag)[::stride] for path in (ideal, estimate))
+        if fault := wrong_unit(theirs, ours):
+            raise RecordingError(f"{self.recording.path}: {fault}")
+        offsets, finding = find_mount(theirs, ours, self._wanted("body"))
+        return offsets.remove(truth) if finding and self._found(finding) else truth
+
+    def _check_clock(self, truth: Floats, estimate: Floats) -> tuple[Floats, Floats]:
+        """Return the truth less the offset if that is wanted, and less the offset anyway."""
+        if (best := self._best_offset(estimate)) is None:
+            return truth, truth
+        ideal = self.truth_at(best)
+        text = f"the reference's stamps need {best:+.3f} s to match the estimate's"
+        return ideal if self._found(Finding(("clock",), text, False)) else truth, ideal
 
     def _check_units(self, truth: Floats, estimate: Floats) -> None:
         known = self.usable & np.isfinite(truth[:, 0])
@@ -225,9 +275,15 @@ class _Job:
             return None
         rows = rows[np.argsort(self.stamps[rows])[: 20 * CHECKED_ROWS]]
         rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
-        truth_at, is_asked = partial(self.truth_at, rows=rows), self._wanted("clock")
-        given = self.settings.clock_offset
-        best = find_offset(truth_at, estimate[rows], given, self._rough_offset(), is_asked)
+        given, is_asked = self.settings.clock_offset, self._wanted("clock")
+        compared = poses.steps if self.relative else np.asarray
+
+        def truth_at(offset: float) -> Floats:
+            return compared(self.truth_at(offset, rows))
+
+        best = find_offset(
+            truth_at, compared(estimate[rows]), given, self._rough_offset(), is_asked
+        )
         if best is None and is_asked:
             raise RecordingError(
                 f"{self.recording.path}: the motion does not show the reference's clock offset; "

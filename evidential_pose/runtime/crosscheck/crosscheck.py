@@ -6,11 +6,13 @@ from evidential_pose.arrays import Floats, Ints, Record, Records
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.geometry.rotations import (
     Pose,
-    added,
     compose,
     length,
+    plus,
     pose_in,
     rotate,
+    scaled,
+    store,
     vector_at,
 )
 from evidential_pose.kernels import kernel
@@ -67,6 +69,10 @@ class CrossCheck:
         moved = np.linalg.norm(self._state["dragged"].reshape(2, 3), axis=1)
         return np.asarray(moved * max(HOP_RATE, 1 / self._state["seen"][0]) / self._state["period"])
 
+    def stride(self) -> Floats | None:
+        """Return the metres and radians that a robot goes between two poses, if these are its."""
+        return None if self._state["is_seen"][0] else np.array(self._state["stride"][0])
+
     def reset(self) -> None:
         """Forget the object's past."""
         self._state["seen"] = 0
@@ -87,6 +93,16 @@ class CrossCheck:
 
 
 @kernel
+def _measure(one: Record) -> None:
+    pose = pose_in(one.pose)
+    shift, turn = (
+        scaled(vector_at(one.departure, 0), -1.0),
+        scaled(vector_at(one.departure, 3), -1.0),
+    )
+    store(one.measured, plus(pose, rotate(pose[1], shift), rotate(pose[1], turn)))
+
+
+@kernel
 def _check_camera(
     state: Record, health: Record, stamp_ns: int, camera: Pose, one: Record, found: Record
 ) -> None:
@@ -94,10 +110,8 @@ def _check_camera(
     leap = found.leaps[:3].max() > state.leap_limits[:3].min()
     if state.seen == 1 or found.after_gap or leap:
         leave_place(health)
-    position, turn = pose_in(one.pose)
-    unbiased = added(position, rotate(turn, vector_at(one.departure, 0)), -1.0)
     is_calm = found.sudden[:3].sum() < CALM * state.noise[:3].sum()
-    watch(health, stamp_ns, camera, unbiased, is_calm)
+    watch(health, stamp_ns, camera, vector_at(one.measured, 0), is_calm)
     found.disagreement = health.excess
     if health.is_faulty:
         found.camera_bias = length(effect(health))
@@ -123,6 +137,7 @@ def _amend(
         one.usable = is_usable(one, scratch[:6])
         if not one.usable:
             continue
+        _measure(one)
         given, camera = pose_in(poses[row]), pose_in(cameras[row % len(cameras)])
         if one.slip[0] or one.slip[1] or stamps_ns[row] < state.stamps_ns[0]:
             state.seen = 0
@@ -131,6 +146,9 @@ def _amend(
         follow(
             state, stamps_ns[row], pose, output, camera[1], look_alikes, free_axis, scratch, found
         )
+        one.in_step = state.seen > 1 and not state.is_seen
+        for half in range(2):
+            one.in_step &= length(vector_at(found.step, 3 * half)) <= state.stride[half]
         if state.follows_camera:
             _check_camera(state, healths[0], stamps_ns[row], camera, one, found)
         settle(state, one, found, free_axis, scratch)

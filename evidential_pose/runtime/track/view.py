@@ -85,7 +85,7 @@ def _typical_step(state: Record) -> tuple[float, float]:
 
 
 @kernel
-def _median(values: Floats, count: int) -> float:
+def median(values: Floats, count: int) -> float:
     """Return the median of the first values, which are sorted in place; 0 if there are none."""
     for index in range(1, count):
         value, slot = values[index], index
@@ -105,32 +105,32 @@ def _trend(count: int, view: Record, scratch: Floats) -> None:
         size = min(count, MEDIAN)
         for age in range(size):
             scratch[age] = past[axis, age]
-        view.candidates[axis, -1] = _median(scratch, size)
+        view.candidates[axis, -1] = median(scratch, size)
         size = min(count - lag, MEDIAN)
         for age in range(size):
             scratch[age] = (past[axis, age] - past[axis, age + lag]) / (ages[age + lag] - ages[age])
-        view.velocity[axis, 0] = _median(scratch, size)
+        view.velocity[axis, 0] = median(scratch, size)
 
 
 @kernel
 def _marks(state: Record, window: Records, view: Record) -> None:
     """Fill in the keys, and their running means as the timing and the history."""
     fine = FINE * _typical_step(state)[0], FINE * _typical_step(state)[1]
-    past, median, keys, history = view.past, view.candidates[:, -1], view.keys, view.history
+    past, middle, keys, history = view.past, view.candidates[:, -1], view.keys, view.history
     for half in range(2):
         speed = 0.0
         for axis in range(3 * half, 3 * half + 3):
-            history[axis] = math.log1p(((past[axis, 0] - median[axis]) / fine[half]) ** 2)
+            history[axis] = math.log1p(((past[axis, 0] - middle[axis]) / fine[half]) ** 2)
             speed += view.velocity[axis, 0] ** 2
         history[6 + half] = math.log1p(speed / fine[half] ** 2)
     for age in range(state.count):
         for half in range(2):
             apart = 0.0
             for axis in range(3 * half, 3 * half + 3):
-                apart += (past[axis, age] - median[axis]) ** 2
+                apart += (past[axis, age] - middle[axis]) ** 2
             keys[half, age] = math.log(1 + apart / fine[half] ** 2)
         step = window[recent(state, age)].step
-        depth, periods = (past[2, age] - median[2]) / fine[0], min(view.ages[0, age], OLDEST)
+        depth, periods = (past[2, age] - middle[2]) / fine[0], min(view.ages[0, age], OLDEST)
         keys[2, age] = step[0] + step[1] + step[2]
         keys[3, age] = math.copysign(math.log(1 + abs(depth)), depth)
         keys[4, age], keys[5, age] = math.log(1 + periods), periods / 16

@@ -1,0 +1,59 @@
+"""Measure how far the errors of `~/pose_fusion` fail to average out. No torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from evidential_pose.arrays import Floats, Records
+from evidential_pose.geometry import poses
+from evidential_pose.geometry.ellipsoids import fused_distances
+from evidential_pose.learning.dataset import BLOCK, Run
+from evidential_pose.model.file import Model
+from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
+from evidential_pose.runtime.fusion import Fusion
+
+LEVEL = 0.96
+"""Of the weighted means. Long ones are few, so the level is a little over the 95% that is meant."""
+LEAST_WINDOWS = 12
+"""Lengths of which there are fewer separate windows are not measured."""
+NEW_RUN = 12.0
+"""A gain that still grows at the longest length comes from offsets that last a whole run. A new
+run's may well exceed all of a few, so with k runs that part is added this over k times more."""
+
+
+def with_fusion(model: Model, runs: Sequence[Run], predictions: Records) -> Model:
+    """Return the model with its gains, from held-out predictions of the frames with a truth."""
+    manifest = model.manifest.model_copy(update={"fusion_gains": ()})
+    check, fusion, inputs = CrossCheck(manifest), Fusion(manifest), manifest.inputs
+    lengths = [2**power for power in range(BLOCK.bit_length())]
+    found, start = [], 0
+    for run in (run.select(run.known) for run in runs):
+        part = predictions[start : (start := start + len(run.truth))].copy()
+        check.reset()
+        fusion.reset()
+        check.amend(run.frames, part)
+        fusion.weigh(part, 1)
+        truth, part = run.truth[part["fusible"]], part[part["fusible"]]
+        errors = poses.error(inputs.symmetry().nearest(truth, part["measured"]), part["measured"])
+        found.append(fused_distances(errors, part["fusion_terms"].sum(1), inputs.axes, lengths))
+    gains = []
+    for length, parts in zip(lengths, zip(*found, strict=True), strict=True):
+        if len(distances := np.concatenate(parts)) < LEAST_WINDOWS * length:
+            break
+        gains.append(np.nanquantile(distances, LEVEL) / chdtri(len(inputs.axes), 0.05) + 1e-9)
+    counts = np.array([run.known.sum() for run in runs])
+    fitted = {"fusion_gains": tuple(_with_margin(gains, counts / counts.sum()).tolist())}
+    return replace(model, manifest=manifest.model_copy(update=fitted))
+
+
+def _with_margin(measured: Sequence[float], shares: Floats) -> Floats:
+    """Return gains for 1, 2, 4... frames, from runs that hold these shares of the frames."""
+    gains = np.maximum.accumulate(measured)  # A filter may forget sooner than it is allowed to.
+    if len(gains) < 2:
+        return gains
+    lengths = 2 ** np.arange(len(gains))
+    offsets = lengths * (gains[-1] - gains[-2]) / lengths[-2]
+    raised = np.minimum(gains + NEW_RUN * (shares**2).sum() * offsets, lengths)
+    return np.asarray(np.maximum(gains, raised))

@@ -1,0 +1,93 @@
+"""The measurement for a filter that takes each message as independent.
+
+It is the input less its bias. Its error is the output's plus its distance from the output, and
+its covariance grows by as much as such errors fail to average out within the filter's memory.
+"""
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Record, Records
+from evidential_pose.geometry.ellipsoids import cholesky, squared_distance
+from evidential_pose.geometry.rotations import minus, pose_in, store
+from evidential_pose.kernels import kernel
+from evidential_pose.model.manifest import Caveat, Manifest
+
+MEMORY = 16
+"""Frames over which the input's scatter about the output is averaged."""
+SHRINKAGE = 0.5
+"""Of that scatter's correlations, which so few frames show poorly."""
+OUTLIER = 30.0
+"""A squared distance by that scatter and the output's covariance. Noise is there 1 in 25,000."""
+
+
+class Fusion:
+    """Follows the predictions of one run."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._gains, self._novelty_limit = manifest.fusion_gains, manifest.novelty_limit
+        self._unseen = np.array(manifest.normal.unseen)
+        self._drifts = Caveat.DRIFT in manifest.summary.caveats
+        self._scatter, self._count = np.zeros((6, 6)), np.zeros(1)
+        self._gain_at: dict[int, float] = {}
+
+    def reset(self) -> None:
+        """Forget the past."""
+        self._scatter[:] = self._count[:] = 0
+
+    def gain(self, horizon: int) -> float:
+        """Return the factor on the covariance. Beyond what was measured, errors never average."""
+        if horizon not in self._gain_at:
+            gains = self._gains or (1.0,)
+            lengths = 2 ** np.arange(len(gains))
+            beyond = max(horizon / lengths[-1], 1)
+            self._gain_at = {horizon: float(beyond * np.interp(horizon, lengths, gains))}
+        return self._gain_at[horizon]
+
+    def weigh(self, predictions: Records, horizon: int) -> None:
+        """Fill in each cross-checked prediction's terms for a filter, and whether to fuse it."""
+        if not self._drifts:
+            gain = self.gain(horizon)
+            state, lasting = (self._scatter, self._count), max(horizon - gain, 0) * self._unseen
+            _weigh(*state, gain, lasting, self._novelty_limit, predictions)
+
+
+@kernel
+def _is_odd(one: Record) -> bool:
+    """Say whether the cross-check or the track has found anything, of whatever size."""
+    jumped = one.leap.any() or one.departure.any() or one.moved.any() or one.slip.any()
+    return bool(jumped or one.faults.any() or one.out_of_range or one.restarted or one.coasting)
+
+
+@kernel
+def _weigh(
+    scatter: Floats,
+    count: Floats,
+    gain: float,
+    lasting: Floats,
+    novelty_limit: float,
+    predictions: Records,
+) -> None:
+    scratch = np.empty((14, 6))
+    total, factor, apart, white = scratch[:6], scratch[6:12], scratch[12], scratch[13]
+    for one in predictions:
+        if not one.usable:
+            continue
+        store(apart, minus(pose_in(one.pose), pose_in(one.measured)))
+        for i in range(6):
+            for j in range(6):
+                total[i, j] = one.covariance[i, j] + scatter[i, j]
+        if not cholesky(total, factor):
+            continue
+        distance = squared_distance(factor, apart, white)
+        one.fusible = distance < OUTLIER and one.novelty <= novelty_limit and not _is_odd(one)
+        count[0] += 1
+        rate, share = 1 / min(count[0], MEMORY), OUTLIER / max(distance, OUTLIER)
+        for i in range(6):
+            for j in range(i + 1):
+                product = apart[i] * apart[j]
+                counted = share * product * (1.0 if i == j else 1 - SHRINKAGE)
+                scatter[i, j] = scatter[j, i] = scatter[i, j] + rate * (counted - scatter[i, j])
+                noise = gain * (one.aleatoric[i, j] + scatter[i, j] + product)
+                one.fusion_terms[0, i, j] = one.fusion_terms[0, j, i] = noise
+                one.fusion_terms[1, i, j] = one.fusion_terms[1, j, i] = gain * one.epistemic[i, j]
+            one.fusion_terms[0, i, i] += lasting[i]

@@ -1,0 +1,1 @@
+"""Odometry: the motion from each pose to the next, and its covariance."""
