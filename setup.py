@@ -40,7 +40,15 @@ setup(
     extras_require={
         # Only where no ROS 2 is installed: these wheels would shadow a robot's own.
         "ros": ["ros-jazzy-rclpy[fastrtps]", "ros-jazzy-common-interfaces"],
-        "test": ["filterpy", "hypothesis", "pytest", "pytest-xdist", "transforms3d>=0.4.2"],
+        "backbones": ["transformers>=4.56"],
+        "test": [
+            "filterpy",
+            "hypothesis",
+            "pytest",
+            "pytest-xdist",
+            "transformers",
+            "transforms3d>=0.4.2",
+        ],
         "dev": [
             "colcon-core",
             "colcon-python-setup-py",

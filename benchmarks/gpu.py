@@ -8,7 +8,7 @@ from evidential_pose import EvidentialPoseError
 from evidential_pose.runtime.engines import resolve_device
 
 COMMANDS = [
-    "-m pytest -m gpu test/runtime test/model",
+    "-m pytest -m gpu test/runtime test/model test/learning",
     "benchmarks/network_call.py --device cuda",
     "benchmarks/step.py --device cuda",
     "benchmarks/devices.py",

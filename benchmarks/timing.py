@@ -6,18 +6,18 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-ROUNDS = 20
 
-
-def race(calls: Mapping[str, Callable[[], object]], seconds: float = 1.0) -> dict[str, float]:
+def race(
+    calls: Mapping[str, Callable[[], object]], seconds: float = 1.0, rounds: int = 20
+) -> dict[str, float]:
     """Return each call's median microseconds. Rounds alternate, so that drift hits all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     for call in calls.values():
         for _ in range(3):
             call()
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, call in calls.items():
-            deadline = time.perf_counter() + seconds / ROUNDS
+            deadline = time.perf_counter() + seconds / rounds
             while (start := time.perf_counter()) < deadline:
                 call()
                 samples[name].append(time.perf_counter() - start)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evidential_pose.api import calibrate, evaluate, evaluate_topic, predict, train
     from evidential_pose.errors import EvidentialPoseError
-    from evidential_pose.learning.regressor import fit, fit_many
+    from evidential_pose.learning.head.public import EvidentialHead
+    from evidential_pose.learning.regressor import fit, fit_many, load_regressor
     from evidential_pose.model.file import Model, load_model
     from evidential_pose.model.inputs import Sources
     from evidential_pose.recordings.estimates_file import save_estimates
@@ -37,7 +38,8 @@ _MODULES = {
     "recordings.inspection": ("inspect",),
     "takeover.grasps": ("rank_grasps",),
     "runtime.reasons": ("action_for",),
-    "learning.regressor": ("fit", "fit_many"),
+    "learning.regressor": ("fit", "fit_many", "load_regressor"),
+    "learning.head.public": ("EvidentialHead",),
     "settings": (
         "LineupSettings",
         "TakeoverSettings",
@@ -49,6 +51,7 @@ _MODULES = {
 __all__ = [
     "Estimate",
     "Estimates",
+    "EvidentialHead",
     "EvidentialPoseError",
     "Frame",
     "Frames",
@@ -68,6 +71,7 @@ __all__ = [
     "fit_many",
     "inspect",
     "load_model",
+    "load_regressor",
     "predict",
     "rank_grasps",
     "save_estimates",

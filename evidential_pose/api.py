@@ -1,6 +1,7 @@
 """The command line's jobs as functions. Each imports only what it needs."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +18,8 @@ from evidential_pose.runtime.predictor import Predictor
 from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from evidential_pose.evaluation.evaluation import Evaluation, Findings
 
 Recordings = PathLike | Sequence[PathLike]
@@ -42,25 +45,33 @@ def train(
     settings: TrainingSettings | None = None,
     *,
     sources: Sources | None = None,
+    backbone: "PathLike | nn.Module | None" = None,
     device: str = "auto",
     progress: bool = True,
 ) -> Model:
-    """Train and calibrate a model on recordings that have a reference pose."""
+    """Train and calibrate a model on recordings that have a reference pose.
+
+    `backbone` is an image network's name on the Hugging Face hub, its folder, or any module.
+    """
     from tqdm import tqdm
 
     from evidential_pose.learning.dataset import build_dataset
 
     settings, device = settings or TrainingSettings(), resolve_device(device)
+    name = "" if backbone is None else type(backbone).__name__
+    if isinstance(backbone, str | os.PathLike):
+        name = Path(backbone).resolve().name
+    side = settings.image_side(bool(name))
     runs = [
-        _told(read_recording(path, sources, image_size=settings.image_size))
+        _told(read_recording(path, sources, image_size=side, for_backbone=bool(name)))
         for path in _paths(recordings)
     ]
-    dataset = build_dataset(runs, settings)
+    dataset = build_dataset(runs, settings, backbone=name)
     from evidential_pose.learning.pipeline import train_model
 
     shape = "training {percentage:3.0f}%|{bar}| {elapsed}"
     with tqdm(total=1.001, bar_format=shape, disable=not progress, mininterval=0.5) as bar:
-        return train_model(dataset, settings, device, bar.update)
+        return train_model(dataset, settings, device, bar.update, backbone)
 
 
 def calibrate(

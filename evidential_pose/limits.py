@@ -2,10 +2,12 @@
 
 MAX_FEATURES = 4096
 MAX_IMAGE_SIDE = 512
-"""Pixels, after shrinking."""
+"""Pixels, as a network sees them."""
+MAX_CROPPED_SIDE = 1280
+"""Of an image that a crop is cut from. A larger one is shrunk first."""
 MAX_IMAGE_PIXELS = 50_000_000
 """Before shrinking."""
-MAX_MODEL_BYTES = 256 * 2**20
+MAX_MODEL_BYTES = 2**30
 """Unpacked."""
 MAX_POSITION = 1e8
 """Metres: above any Earth-fixed coordinate."""

@@ -173,13 +173,21 @@ class TrainingSettings(Settings):
     """The poses drift, as odometry's do: learn the error of the motion between them."""
     own_covariance: bool = True
     """Take the covariance in the estimator's messages as an input, where it varies."""
-    image_size: int = Field(default=64, ge=8, le=MAX_IMAGE_SIDE)
-    """Images are shrunk to this longer side (pixels)."""
+    image_size: Annotated[int, Field(ge=8, le=MAX_IMAGE_SIDE)] | Literal["auto"] = "auto"
+    """The longer side of what the network sees (pixels); auto is 64, or 224 for a backbone."""
+    crop_size: float = Field(default=0.2, gt=0, lt=math.inf)
+    """The side of the square around the estimate that a backbone sees (m)."""
+    tune_backbone: bool = False
+    """Train the backbone too, on a quarter of the frames, which then serve nothing else."""
     method: Literal["default", "thesis"] = "default"
     """Which head and loss to train."""
     thesis: ThesisSettings = Field(default_factory=ThesisSettings)
     symmetries: tuple[Symmetry, ...] = ()
     """Each has an `axis` through the object's origin, and an `order`: 0 means any angle."""
+
+    def image_side(self, has_backbone: bool) -> int:
+        """Return `image_size` in pixels."""
+        return (224 if has_backbone else 64) if self.image_size == "auto" else self.image_size
 
     @field_validator("symmetries")
     @classmethod

@@ -81,6 +81,18 @@ def detections(stamp_ns, found):
     return make("vision_msgs/Detection3DArray", header(stamp_ns), each)
 
 
+def image(stamp_ns, pixels):
+    height, width, _ = pixels.shape
+    fields = height, width, "rgb8", 0, 3 * width, pixels.ravel()
+    return make("sensor_msgs/Image", header(stamp_ns), *fields)
+
+
+def camera_info(width, height, matrix):
+    roi = make("sensor_msgs/RegionOfInterest", 0, 0, 0, 0, False)
+    numbers = np.zeros(5), np.array(matrix, float), np.zeros(9), np.zeros(12)
+    return make("sensor_msgs/CameraInfo", header(0), height, width, "", *numbers, 0, 0, roi)
+
+
 def pose_topics(stamps_ns, store=STORE, **topics):
     return [
         (f"/{topic}", stamp, pose_stamped(stamp, values[row], store))

@@ -3,6 +3,7 @@ import os
 
 import pytest
 from hypothesis import settings
+from scenes import tiny_resnet, write_scene
 from support import (
     NOISY,
     PRECISE,
@@ -183,3 +184,25 @@ def thesis_model_path(tmp_path_factory):
 @pytest.fixture(scope="session")
 def thesis_model(thesis_model_path):
     return ep.load_model(thesis_model_path)
+
+
+@pytest.fixture(scope="session")
+def crop_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    return [write_scene(folder / f"run{k}", k) for k in range(4)]
+
+
+@pytest.fixture(scope="session")
+def crop_model_path(crop_runs):
+    """Trained on poses, and crops through a tiny ResNet with random weights."""
+    folder = crop_runs[0].parent
+    tiny_resnet().save_pretrained(folder / "resnet")
+    settings = QUICK.updated({"image_size": 32})
+    model = ep.train(crop_runs, settings, backbone=folder / "resnet", device="cpu", progress=False)
+    model.save(folder / "test.model")
+    return folder / "test.model"
+
+
+@pytest.fixture(scope="session")
+def crop_model(crop_model_path):
+    return ep.load_model(crop_model_path)

@@ -27,6 +27,14 @@ def test_the_python_examples_run(tmp_path, monkeypatch):
     assert (tmp_path / "report.html").exists()
 
 
+def test_the_examples_with_networks_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks("networks.md", "python")), names)
+    assert names["found"].unfamiliar.tolist() == [False, True]
+    assert ep.load_model("own.model").manifest.inputs.backbone == "Sequential"
+
+
 def test_the_tutorials_commands_end_in_a_report(capsys, tmp_path, monkeypatch):
     """On a stand-in for its bag: the same topics, and an estimate that drifts."""
     monkeypatch.chdir(tmp_path)

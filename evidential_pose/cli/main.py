@@ -46,6 +46,10 @@ def train(
     relative: Annotated[
         bool, Option("--relative", help="For odometry and SLAM: learn the error of the motion.")
     ] = False,
+    backbone: Annotated[
+        str | None,
+        Option(help="A pretrained image network: its hub name (microsoft/resnet-50) or folder."),
+    ] = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -66,7 +70,7 @@ def train(
     lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
     settings = settings.updated({"seed": settings.seed if seed is None else seed, "lineup": lineup})
     settings = settings.updated({"relative": relative or settings.relative})
-    model = api.train(recordings, settings, sources=sources, device=device)
+    model = api.train(recordings, settings, sources=sources, backbone=backbone, device=device)
     model.save(output)
     summary = model.manifest.summary
     print(f"Trained on {summary.frames} frames. Validation chose {summary.choice}. Wrote {output}.")

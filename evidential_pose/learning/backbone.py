@@ -2,9 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from evidential_pose.propagation.convert import propagate
+from evidential_pose.propagation.noisy import Noisy
+from evidential_pose.propagation.trace import Traces
 
 EMBEDDING = 64
 
@@ -48,7 +48,7 @@ class Backbone(nn.Module):
         image: tuple[int, int, int] | None = None,
     ) -> None:
         super().__init__()
-        self.inputs, self.width = inputs, width
+        self.inputs, self.width, self._traces = inputs, width, Traces()
         self.stem = image and convolutional_stem(image, dropout)
         self.layers = dropout_mlp(inputs + (EMBEDDING if image else 0), width, depth, dropout)
 
@@ -58,9 +58,9 @@ class Backbone(nn.Module):
         hidden: Tensor = self.layers(x)
         return hidden
 
-    def moments(self, x: Tensor, image: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Return the hidden layer's mean and its variance under dropout."""
-        if not self.stem or image is None:
-            return propagate(self.layers, x)
-        mean, variance = propagate(self.stem, image)
-        return propagate(self.layers, torch.cat([x, mean], -1), pad(variance, (self.inputs, 0)))
+    def moments(
+        self, x: Tensor, image: Tensor | None = None, variance: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the hidden layer's mean, and its variance from dropout and from the input's."""
+        given = x if variance is None else Noisy(x, variance)
+        return self._traces.moments(self, *[given] if image is None else [given, image])

@@ -15,7 +15,7 @@ from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import is_planar
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.crossfit.folds import split_into_blocks
-from evidential_pose.limits import MAX_IMAGE_SIDE, NEAR_ORIGIN
+from evidential_pose.limits import MAX_CROPPED_SIDE, NEAR_ORIGIN
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Caveat
 from evidential_pose.model.stated import Stated
@@ -24,17 +24,18 @@ from evidential_pose.recordings.lineup.findings import advice
 from evidential_pose.recordings.lineup.lineup import Lined, line_up
 from evidential_pose.recordings.recording import STILL, feature_keys
 from evidential_pose.runtime.frames import Frame, Frames
-from evidential_pose.runtime.images import ImageFormat
+from evidential_pose.runtime.images import Crop, ImageFormat
 from evidential_pose.runtime.odometry.steps import SHORTEST
 from evidential_pose.runtime.reasons import NO_REASON, Reason
 from evidential_pose.runtime.repeats import Repeats
 from evidential_pose.runtime.screen import Screen, watched
-from evidential_pose.runtime.tasks import own_inputs
 from evidential_pose.settings import TrainingSettings
 
 MIN_FRAMES = 100
 MAX_FRAMES, MAX_NUMBERS = 100_000, 250_000_000
 """Beyond either, evenly spaced blocks are trained on; each still has its whole history."""
+MAX_EMBEDDED = 10_000
+"""The same for images that pass through a backbone."""
 BLOCK = 256
 """Frames in a row that are kept together, so that they show how errors hang together in time."""
 GROSS, MIN_GROSS = 10.0, 1e-4
@@ -109,6 +110,7 @@ def build_dataset(
     recordings: Sequence[Recording],
     settings: TrainingSettings,
     like: InputDescription | None = None,
+    backbone: str = "",
 ) -> Dataset:
     """Screen the frames, as a model of these inputs would if one is given, and add the truth."""
     # A recording given twice would sit in two folds, and flatter the calibration.
@@ -119,6 +121,8 @@ def build_dataset(
     lined = _line_up_all(recordings, settings)
     truth = np.concatenate([line.truth for line in lined])
     description = like or _describe(recordings, truth, settings)
+    if backbone:
+        description = _with_backbone(description, backbone, recordings, settings)
     description = description.model_copy(update={"symmetries": settings.symmetries})
     screened = (
         _screened(r, line.truth, description) for r, line in zip(recordings, lined, strict=True)
@@ -135,10 +139,10 @@ def build_dataset(
             f"and have a reference, but training needs at least {MIN_FRAMES}; "
             + _remedy(recordings, description)
         )
-    numbers = 1 + sum(
-        values[0].size for values in own_inputs(runs[0].frames.select(slice(1))).values()
-    )
-    stride = -(-count // min(MAX_FRAMES, MAX_NUMBERS // numbers))
+    image = description.image
+    numbers = 1 + len(description.feature_names) + (math.prod(image.shape) if image else 0)
+    most = MAX_EMBEDDED if description.backbone and image else MAX_NUMBERS // numbers
+    stride = -(-count // min(MAX_FRAMES, most))
     for run in runs:
         run.truth[(np.cumsum(run.known) - 1) // BLOCK % stride != 0] = np.nan
     owners = np.repeat(np.arange(len(runs)), [run.known.sum() for run in runs])
@@ -154,6 +158,29 @@ def build_dataset(
         {key: r.path.name for key, r in unique.items()},
         tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in lined)),
     )
+
+
+def _with_backbone(
+    inputs: InputDescription, name: str, recordings: Sequence[Recording], settings: TrainingSettings
+) -> InputDescription:
+    """Add the backbone, and its crop if the poses can be found in the images."""
+    first = recordings[0]
+    if settings.relative or not (inputs.image or inputs.feature_names):
+        raise TrainingError(
+            f"{first.path}: a backbone needs images or features, and no --relative; name --image"
+        )
+    crop, lens, given = None, first.frames.intrinsics, first.frames.poses
+    if lens is not None and given is not None:
+        crop = Crop(size=settings.crop_size, intrinsics=lens[0])
+        centres = crop.boxes(given[given[:, :3].any(1)], None)[:, :2]
+        if (np.abs(centres - 0.5) < 0.5).all(1).mean() < 0.5:
+            raise TrainingError(
+                f"{first.path}: most poses fall outside the image; give them in the camera's "
+                "optical frame, which has z ahead and y down"
+            )
+    elif inputs.image and given is not None:
+        logger.warning("%s has no intrinsics, so the backbone sees the whole image", first.path)
+    return inputs.model_copy(update={"backbone": name, "crop": crop})
 
 
 def _check_relative(recordings: Sequence[Recording], settings: TrainingSettings) -> None:
@@ -219,6 +246,7 @@ def _screened(recording: Recording, truth: Floats, description: InputDescription
         frames.poses,
         frames.features,
         images=frames.images,
+        intrinsics=frames.intrinsics,
         cameras=frames.cameras,
         covariances=frames.stated(description.is_relative) if description.stated else None,
     )
@@ -310,7 +338,7 @@ def _stated(recordings: Sequence[Recording], relative: bool) -> Stated | None:
 
 def _image_format(recording: Recording) -> ImageFormat | None:
     images = recording.frames.images
-    return None if images is None else ImageFormat.of(images[0], MAX_IMAGE_SIDE)
+    return None if images is None else ImageFormat.of(np.asarray(images[0]), MAX_CROPPED_SIDE)
 
 
 def _inputs_of(recording: Recording) -> str:
@@ -319,7 +347,8 @@ def _inputs_of(recording: Recording) -> str:
     roles = [*recording.types, *["camera"] * bool(recording.camera_type)]
     details = {
         "features": f"{len(names)} features{listed}",
-        "image": f"images ({_image_format(recording)})",
+        "image": f"images ({_image_format(recording)})"
+        + " with intrinsics" * (recording.frames.intrinsics is not None),
     }
     return " and ".join(details.get(role, role) for role in roles)
 

@@ -6,6 +6,19 @@ import warnings
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+
+
+@torch.no_grad()
+def export_checked(module: nn.Module, example: dict[str, Tensor]) -> bytes:
+    """Export a module that holds a user's code, and make sure that the graph does the same."""
+    graph = export_graph(module, example)
+    found = OnnxEngine(graph)({name: values.numpy() for name, values in example.items()})
+    for name, values in module(example).items():
+        if not (torch.from_numpy(found[name]) - values).norm() <= 0.02 * values.norm():
+            raise ValueError(f"ONNX Runtime and torch disagree on the {name} term")
+    return graph
+
 
 def export_graph(module: nn.Module, example: dict[str, Tensor]) -> bytes:
     """Return the ONNX graph of a module from named tensors to named tensors, for any batch size."""
@@ -13,6 +26,7 @@ def export_graph(module: nn.Module, example: dict[str, Tensor]) -> bytes:
         logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # The exporter warns of its own use of torch.
+        names = list(module.eval()(example))  # This also traces what the variance passes through.
         batch = torch.export.Dim("batch", max=2**31)  # Torch 2.6 needs a bound.
         shapes = ({name: {0: batch} for name in example},)
         traced = torch.export.export(module.eval(), (example,), dynamic_shapes=shapes, strict=False)
@@ -21,7 +35,7 @@ def export_graph(module: nn.Module, example: dict[str, Tensor]) -> bytes:
         program = torch.onnx.export(
             traced,
             input_names=list(example),
-            output_names=list(module(example)),
+            output_names=names,
             opset_version=18,
             dynamo=True,
             optimize=True,

@@ -14,8 +14,8 @@ from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
 from evidential_pose.runtime.crosscheck.doubt import USUAL_GAIN
 from evidential_pose.runtime.engines import open_engine
 from evidential_pose.runtime.stages import task_of
+from evidential_pose.runtime.tasks import chunk_size
 
-CHUNK = 512
 LEVEL, MARGIN = 0.998, 1.15
 """A limit is this margin over this quantile."""
 LEAST = 3.0
@@ -96,11 +96,12 @@ def with_normal(model: Model, runs: Sequence[Run]) -> Model:
 def served(model: Model, runs: Sequence[Run]) -> Iterator[list[Served]]:
     """Pass each run through the model as the node would, short of the cross-check, in chunks."""
     task, engine = task_of(model), open_engine(model, "cpu")
+    size = chunk_size(model.manifest.inputs)
     for run in runs:
         task.reset()
         parts = []
-        for start in range(0, len(run.frames), CHUNK):
-            view = task.view(run.frames.select(slice(start, start + CHUNK)))
+        for start in range(0, len(run.frames), size):
+            view = task.view(run.frames.select(slice(start, start + size)))
             if len(view.places):
                 outputs = {name: values.copy() for name, values in engine(view.inputs).items()}
                 predictions = task.predict(view, outputs, model.calibration)

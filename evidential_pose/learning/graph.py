@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from evidential_pose.learning.image_encoder import IMAGE_FEATURES, ImageEncoder
 from evidential_pose.learning.scaling import Scaling
 from evidential_pose.runtime.calibration import Terms
 
+SIGHTS = ("look", "scene", "look_variance", "scene_variance")
+"""The numbers that come from a backbone."""
 IMAGE_SAMPLE = 2048
 """About this many images are enough to find their level and spread."""
 
@@ -22,7 +25,7 @@ class Encoder(nn.Module):
         """Fit to the training inputs. With a context, features go into it and add their sizes."""
         super().__init__()
         self.described = [name for name in described if name in inputs]
-        self.passed = list(passed)
+        self.passed, self.doubts = list(passed), [name for name in SIGHTS[2:] if name in inputs]
         sizes = {name: inputs[name][0].numel() for name in self.described}
         self.image = None
         if "image" in sizes:
@@ -36,14 +39,16 @@ class Encoder(nn.Module):
         self.scaling = Scaling(len(self.groups)).to(numbers.device)
         self.scaling.fit(numbers)
         self.features = slice(0)
-        if passed and "features" in sizes:
-            self.features = slice(start := self.groups.index("features"), start + sizes["features"])
-            self.groups += ["magnitudes"] * sizes["features"]
+        """The columns of the features and the look, in which a bias may be linear."""
+        linear = [k for k, name in enumerate(self.groups) if name in ("features", "look")]
+        if passed and linear:
+            self.features = slice(linear[0], linear[-1] + 1)
+            self.groups += ["magnitudes"] * len(linear)
 
     @property
     def names(self) -> list[str]:
         """The inputs that it takes."""
-        return self.described + self.passed
+        return self.described + self.passed + self.doubts
 
     def _describe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         parts, context = {name: inputs[name] for name in self.described}, {}
@@ -57,6 +62,11 @@ class Encoder(nn.Module):
         if self.features.stop:
             context["features"] = x[:, self.features]
             x = torch.cat([x, context["features"].abs()], -1)
+        if self.doubts:  # The look and the scene lie side by side.
+            doubts = torch.cat([inputs[name] for name in self.doubts], 1)
+            columns = slice(start := self.groups.index("look"), start + doubts.shape[1])
+            doubts = doubts * self.scaling.slope(numbers)[:, columns].square()
+            context["variance"] = pad(doubts, (start, len(self.groups) - columns.stop))
         return x, context | {name: inputs[name] for name in self.passed}
 
 
@@ -73,3 +83,15 @@ class Graph(nn.Module):
         x, context = self.encoder(inputs)
         terms: Terms[Tensor] = self.network(x, **context)
         return vars(terms) | {"point": self.to_step(terms.point)}
+
+
+class Sighted(nn.Module):
+    """A backbone's sight, then the graph that takes its numbers."""
+
+    def __init__(self, sight: nn.Module, head: Graph) -> None:
+        super().__init__()
+        self.sight, self.head = sight, head
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = self.head(inputs | self.sight(inputs))
+        return found

@@ -5,19 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats
+from evidential_pose.errors import TrainingError
+from evidential_pose.files import PathLike
 from evidential_pose.learning.calibrate import Calibrated, judged, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
-from evidential_pose.learning.crossfit.optimise import Advance
+from evidential_pose.learning.crossfit.optimise import Advance, part_of
 from evidential_pose.learning.dataset import Dataset
-from evidential_pose.learning.export import export_graph
+from evidential_pose.learning.export import export_checked, export_graph
 from evidential_pose.learning.finish import finished
-from evidential_pose.learning.graph import Graph
+from evidential_pose.learning.graph import SIGHTS, Graph, Sighted
 from evidential_pose.learning.held_out import Held, calibrated_on, holdout_of
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.seeding import seeded
+from evidential_pose.learning.sight.fit import fit_sight
+from evidential_pose.learning.sight.pretrained import Pretrained
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
 from evidential_pose.learning.tasks.odometry import OdometryTraining
@@ -28,7 +33,7 @@ from evidential_pose.model.manifest import Manifest, Summary
 from evidential_pose.model.motion import HORIZON
 from evidential_pose.model.normal import NEVER
 from evidential_pose.runtime.calibration import Calibration, Terms
-from evidential_pose.runtime.tasks import Correct
+from evidential_pose.runtime.tasks import Correct, own_inputs
 from evidential_pose.settings import TrainingSettings
 
 SIMPLER_GAIN = 0.03
@@ -48,9 +53,43 @@ class _Outcome(NamedTuple):
 
 
 def train_model(
-    dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
+    dataset: Dataset,
+    settings: TrainingSettings,
+    device: str,
+    advance: Advance,
+    backbone: PathLike | nn.Module | None = None,
 ) -> Model:
     """Fit, calibrate and export."""
+    if backbone is None:
+        return _trained(dataset, settings, device, advance)[0]
+    inputs, first = dataset.description, dataset.runs[0]
+    if not isinstance(backbone, nn.Module):
+        if not inputs.image or inputs.image.kind == "depth":
+            raise TrainingError(f"{backbone} takes colour or grey images; name them with --image")
+        backbone = Pretrained(str(backbone))
+    with seeded(settings.seed, device):
+        sight, dataset = fit_sight(backbone, dataset, settings, device, part_of(advance, 0.7))
+    model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3))
+    manifest, content, said = model.manifest, model.graph, "; the image added nothing"
+    if sight:
+        raw = own_inputs(first.frames.select(np.flatnonzero(first.known)[[0, 0, 0, 0]]), inputs)
+        example = {name: v for name, v in example.items() if name not in SIGHTS}
+        example |= {name: torch.as_tensor(raw[name]) for name in sight.eye.names}
+        try:
+            content = export_checked(Sighted(sight, graph), example)
+        except Exception as error:  # The exporter runs the user's code, and may raise anything.
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise TrainingError(f"cannot export {inputs.backbone} to ONNX: {cause}") from error
+        said = f", behind {inputs.backbone}"
+    summary = manifest.summary.model_copy(update={"choice": manifest.summary.choice + said})
+    manifest = manifest.model_copy(update={"graph_inputs": tuple(example), "summary": summary})
+    return replace(model, manifest=manifest, graph=content)
+
+
+def _trained(
+    dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
+) -> tuple[Model, Graph, dict[str, Tensor]]:
+    """Return the model, and its graph with some inputs. A backbone is not yet part of them."""
     inputs = dataset.description
     kind = OdometryTraining if inputs.is_relative else TRAININGS[next(iter(inputs.types))]
     training = kind(dataset, settings, device)
@@ -106,11 +145,14 @@ def train_model(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
-    return finished(model, dataset, own)
+    return finished(model, dataset, own), graph, example
 
 
 def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:
     found, examples = out_of_fold(fitted.members, fitted.problem), fitted.examples
+    if inputs.backbone:  # The last member has more evidence, but a frozen backbone's errors stay.
+        shares = fitted.problem.folds.bincount() / len(fitted.problem.folds)
+        found = replace(found, evidential=found.evidential * (1 - shares.square().sum()))
     held = _held(examples, as_arrays(replace(found, point=fitted.to_step(found.point))))
     if not fitted.calibrated:
         neutral = Calibration.neutral(6)

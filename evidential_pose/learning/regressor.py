@@ -1,18 +1,23 @@
 """Fit and predict on any manifold from arrays. Imports torch."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from pydantic import BaseModel
 from scipy.special import chdtri
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Bools, Floats
-from evidential_pose.errors import TrainingError
+from evidential_pose.errors import ModelError, TrainingError
+from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning import manifolds
 from evidential_pose.learning.backbone import Backbone
@@ -32,10 +37,12 @@ from evidential_pose.learning.scaling import Scaling
 from evidential_pose.learning.seeding import seeded
 from evidential_pose.learning.thesis.fit import THESIS_SHAPE, fit_thesis
 from evidential_pose.learning.thesis.network import ThesisNetwork
-from evidential_pose.model.manifest import GAUSSIAN
+from evidential_pose.model.manifest import GAUSSIAN, Predictive
 from evidential_pose.runtime.calibration import Calibration
 from evidential_pose.runtime.engines import resolve_device
-from evidential_pose.settings import TrainingSettings
+from evidential_pose.settings import ThesisSettings, TrainingSettings
+
+VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -53,14 +60,30 @@ class Prediction:
         return self.aleatoric + self.epistemic
 
 
+class _Shape(BaseModel):
+    """What it takes to build a regressor's network."""
+
+    manifold: str
+    inputs: int
+    targets: int
+    thesis: ThesisSettings | None
+
+    def space(self) -> manifolds.Manifold:
+        return manifolds.named(self.manifold, self.targets)
+
+    def network(self) -> Any:
+        if self.thesis:
+            return ThesisNetwork(Backbone(self.inputs, *THESIS_SHAPE), self.space(), self.thesis)
+        backbone = Backbone(self.inputs, *REGRESSION_SHAPE)
+        return EvidentialNetwork(backbone, partial(Regression, self.space()))
+
+
 class Regressor:
     """What `fit` returns."""
 
-    def __init__(
-        self, manifold: manifolds.Manifold, scaling: nn.Module, network: nn.Module, inputs: int
-    ) -> None:
-        self.manifold, self._scaling, self._network = manifold, scaling.cpu(), network.cpu().eval()
-        self._inputs = inputs
+    def __init__(self, shape: _Shape, scaling: nn.Module, network: nn.Module) -> None:
+        self._shape, self._scaling, self._network = shape, scaling.cpu(), network.cpu().eval()
+        self.manifold = manifold = shape.space()
         self._calibration = Calibration.neutral(manifold.dim)
         self._gain = np.ones((manifold.dim, manifold.dim))
         self._novelty_limit = math.inf
@@ -84,7 +107,7 @@ class Regressor:
     def predict(self, x: ArrayLike) -> Prediction:
         """Predict for (n, inputs) or (n,) values."""
         parts = []
-        for chunk in _matrix(x, "x", self._inputs).split(CHUNK):
+        for chunk in _matrix(x, "x", self._shape.inputs).split(CHUNK):
             terms = as_arrays(self._network(self._scaling(chunk).float()))
             both = [
                 (m + m.swapaxes(1, 2)) / 2 * self._gain for m in self._calibration.scaled(terms)
@@ -109,6 +132,50 @@ class Regressor:
         tail = errors.new_tensor([1 / self._predictive.dof])
         loss: Floats = student_t_loss(errors, torch.linalg.cholesky(shape), tail).numpy()
         return -loss - self.manifold.dim / 2 * math.log(2 * math.pi)
+
+    def save(self, path: PathLike) -> None:
+        """Write a NumPy archive for `load_regressor`. It holds no pickle."""
+        manifest = {
+            "regressor_version": VERSION,
+            "shape": self._shape.model_dump(),
+            "predictive": self._predictive.model_dump(),
+            "novelty_limit": self._novelty_limit,
+            "gate": self.gate,
+        }
+        arrays = {f"calibration.{name}": v for name, v in self._calibration._asdict().items()}
+        arrays |= {name: values.numpy() for name, values in self._modules().state_dict().items()}
+        with atomic_path(path) as scratch, scratch.open("wb") as file:
+            np.savez_compressed(file, manifest=json.dumps(manifest), gain=self._gain, **arrays)
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"scaling": self._scaling, "network": self._network})
+
+
+def load_regressor(path: PathLike) -> Regressor:
+    """Read what `Regressor.save` wrote."""
+    try:
+        with Path(path).open("rb") as file:
+            arrays = dict(np.load(file, allow_pickle=False))
+        manifest = json.loads(str(arrays["manifest"]))
+        if manifest["regressor_version"] > VERSION:
+            raise ModelError(f"{path} is from a newer release; upgrade evidential_pose")
+        shape = _Shape(**manifest["shape"])
+        with seeded(0, "cpu"):  # The caller's random numbers stay as they were.
+            found = Regressor(
+                shape, nn.Identity() if shape.thesis else Scaling(shape.inputs), shape.network()
+            )
+        modules = found._modules()
+        modules.load_state_dict({name: torch.tensor(arrays[name]) for name in modules.state_dict()})
+        found._calibration = Calibration(*(arrays[f"calibration.{n}"] for n in Calibration._fields))
+        found._gain, found._predictive = arrays["gain"], Predictive(**manifest["predictive"])
+        found._novelty_limit, found.gate = manifest["novelty_limit"], manifest["gate"]
+    except ModelError:
+        raise
+    except OSError as error:
+        raise ModelError(f"cannot read the regressor {path}: {error.strerror or error}") from error
+    except Exception as error:  # Damage raises from zip, zlib, JSON and torch alike.
+        raise ModelError(f"{path} is damaged, or is not what Regressor.save writes") from error
+    return found
 
 
 def _matrix(values: ArrayLike, name: str, columns: int | None = None) -> Tensor:
@@ -169,35 +236,34 @@ def fit_many(
             f"x has the shape {shapes}; give one shape, of {MIN_FRAMES} rows or more"
         )
     count, inputs = xs[0].shape
-    space = manifolds.named(manifold, _matrix(pairs[0][1], "y").shape[1])
+    thesis, targets = (
+        settings.thesis if settings.method == "thesis" else None,
+        _matrix(pairs[0][1], "y"),
+    )
+    shape = _Shape(manifold=manifold, inputs=inputs, targets=targets.shape[1], thesis=thesis)
+    space = shape.space()
     ys = [_targets(space, y, count).to(device) for _, y in pairs]
     with seeded(settings.seed, device):
-        if settings.method == "thesis":
+        if thesis:
             # As published: raw inputs, every row, and no calibration.
-            theses = [
-                ThesisNetwork(Backbone(inputs, *THESIS_SHAPE), space, settings.thesis).to(device)
-                for _ in xs
-            ]
+            theses = [shape.network().to(device) for _ in xs]
             no_folds = torch.full((count,), -1, device=device)
             problems = [
                 Problem(x.float().to(device), y, no_folds) for x, y in zip(xs, ys, strict=True)
             ]
             trained = fit_thesis(theses, problems, settings.effort, lambda _: None)
-            return [Regressor(space.cpu(), nn.Identity(), team[0], inputs) for team in trained]
+            return [Regressor(shape, nn.Identity(), team[0]) for team in trained]
 
         folds = _folds(count, groups).to(device)
         scalings, problems = [Scaling(inputs) for _ in xs], []
         for scaling, x, y in zip(scalings, xs, ys, strict=True):
             scaling.fit(x)
             problems.append(Problem(scaling(x).to(device), y, folds))
-        mean = partial(Regression, space)
-        networks = [
-            EvidentialNetwork(Backbone(inputs, *REGRESSION_SHAPE), mean).to(device) for _ in xs
-        ]
+        networks = [shape.network().to(device) for _ in xs]
         teams = fit_regression(networks, problems, settings.effort, lambda _: None)
     regressors = []
     for scaling, members, problem in zip(scalings, teams, problems, strict=True):
-        regressors.append(Regressor(space.cpu(), scaling, members[-1], inputs))
+        regressors.append(Regressor(shape, scaling, members[-1]))
         regressors[-1]._calibrate(members, problem)
     return regressors
 

@@ -29,5 +29,10 @@ class Scaling(nn.Module):
         self.gain.fill_(1)
         self.gain.copy_(1 / self(x).std(0).clamp(min=0.5))
 
+    def slope(self, x: Tensor) -> Tensor:
+        """Return the derivative of each output by its input."""
+        standard = ((x - self.centre) / self.spread).float()
+        return self.gain / self.spread.float() / (1 + standard.square()).sqrt()
+
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.centre) / self.spread).float().clamp(-1e12, 1e12).asinh() * self.gain

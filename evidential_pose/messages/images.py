@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.messages.parts import Part, stamp_of
-from evidential_pose.runtime.images import decode
+from evidential_pose.runtime.images import Intrinsics, decode, intrinsics_of
 from evidential_pose.runtime.reasons import Kind, Reason
 
 ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
@@ -18,8 +18,19 @@ ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "32FC1": ("f4", 1, 0),
 }
 """The number type, the channels in a pixel, and the ones to keep."""
+CAMERA_INFO = "sensor_msgs/msg/CameraInfo"
 DEPTH_HEADER = 12
 """Bytes that compressed_depth_image_transport puts before its PNG."""
+
+
+def camera_intrinsics(message: Any, image_topic: str) -> Intrinsics | None:
+    """Decode a CameraInfo. By ROS's naming, `rect` marks images that its projection describes."""
+    k, p = (getattr(message, n if hasattr(message, n) else n.upper()) for n in "kp")  # As ROS 1.
+    is_rectified = "rect" in image_topic and p[0] > 0
+    matrix = np.array(np.reshape(p, (3, 4))[:, :3] if is_rectified else k, float).ravel()
+    roi = message.roi
+    matrix[[2, 5]] -= roi.x_offset, roi.y_offset
+    return intrinsics_of(matrix.tolist(), roi.width or message.width, roi.height or message.height)
 
 
 def image_part(message: Any) -> Part:

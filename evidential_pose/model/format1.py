@@ -50,7 +50,9 @@ class Format1(Task):
         self._count = 0
 
     def view(self, frames: Frames) -> View:
-        parts = [values.reshape(len(frames), -1) for values in own_inputs(frames).values()]
+        parts = [
+            values.reshape(len(frames), -1) for values in own_inputs(frames, self._inputs).values()
+        ]
         if frames.poses is not None:
             parts.insert(
                 0, np.array(list(map(self._push, frames.stamps_ns.tolist(), frames.poses)))

@@ -5,7 +5,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from evidential_pose.geometry.planar import EVERY_AXIS, PLANE
 from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
 from evidential_pose.model.stated import Stated
-from evidential_pose.runtime.images import ImageFormat
+from evidential_pose.runtime.images import Crop, ImageFormat
 
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
 IMAGE = "sensor_msgs/msg/Image"
@@ -37,6 +37,9 @@ class InputDescription(BaseModel):
     feature_names: tuple[str, ...] = ()
     """Empty strings where the features had no names."""
     image: ImageFormat | None = None
+    backbone: str = ""
+    """The name of a pretrained or a user's network in the graph, which takes the raw pixels."""
+    crop: Crop | None = None
     frame_id: str = ""
     child_frame_id: str = ""
     period: float = Field(gt=0)
@@ -66,6 +69,13 @@ class InputDescription(BaseModel):
     def takes_camera(self) -> bool:
         """Whether the camera's pose is used where it is given."""
         return bool(self.camera_type) or self.is_open
+
+    def without_image(self) -> "InputDescription":
+        """Return the description of a model that does as well with no image."""
+        types = {role: kind for role, kind in self.types.items() if role != "image"}
+        sources = self.sources.model_copy(update={"image": None})
+        changes = {"types": types, "sources": sources, "image": None, "backbone": "", "crop": None}
+        return self.model_copy(update=changes)
 
     def symmetry(self) -> SymmetryGroup:
         """Return the object's symmetry."""

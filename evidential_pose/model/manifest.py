@@ -100,6 +100,8 @@ class Manifest(Declared):
             raise ValueError("the inputs do not fit their description")
         if inputs.is_relative != bool(self.motion) or (tracking and self.motion):
             raise ValueError("a model of odometry has its motion, and no track")
+        if inputs.crop and not (tracking and inputs.image):
+            raise ValueError("a crop needs a pose and an image")
         if len(inputs.feature_names) > MAX_FEATURES:
             raise ValueError("there are too many features")
         if tracking and tracking.anchor > len(tracking.spans):

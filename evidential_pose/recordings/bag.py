@@ -1,10 +1,14 @@
 """A recording as a ROS bag."""
 
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from evidential_pose.errors import EvidentialPoseError, RecordingError
 from evidential_pose.messages.decoders import (
@@ -15,12 +19,14 @@ from evidential_pose.messages.decoders import (
     split_source,
 )
 from evidential_pose.messages.detections import DETECTIONS
+from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
+from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
 from evidential_pose.recordings.definitions import deserialiser, types_of
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
 from evidential_pose.recordings.tf_log import TfLog
-from evidential_pose.runtime.images import ImageFormat
+from evidential_pose.runtime.images import ImageFormat, Intrinsics, Pixels
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I
@@ -97,7 +103,7 @@ class Bag:
                     finishers[key] = partial(self._logs[topic].series, name, selector)
                 continue
             builder = (
-                ImageSeriesBuilder(name, kind, image_size)
+                ImageSeriesBuilder(name, kind, image_size, _ImageReader(self.path, topic or ""))
                 if role == "image"
                 else SeriesBuilder(name, kind)
             )
@@ -111,6 +117,18 @@ class Bag:
         except EvidentialPoseError as error:
             where = "" if str(self.path) in str(error) else f"{self.path}: "
             raise RecordingError(f"{where}{error}") from error
+
+    def intrinsics(self, images: str) -> Intrinsics | None:
+        """Return the first that are published beside these images."""
+        topic, storage = self._topic(images) or "", self.storage
+        topics = [name for name, kind in self.types.items() if kind == CAMERA_INFO]
+        beside = [name for name in topics if topic.startswith(name.rpartition("/")[0] + "/")]
+        if not (topics := beside or topics * (len(topics) == 1)):
+            return None
+        read = deserialiser(storage.topics[name := max(topics, key=len)], storage.is_ros1)
+        with storage.errors():
+            found = (camera_intrinsics(read(data), topic) for *_, data in storage.messages([name]))
+            return next(filter(None, found), None)
 
     def tf_log(self, name: str) -> TfLog:
         """Return the transforms that `read` collected for a source, if they join its frames."""
@@ -141,6 +159,29 @@ class Bag:
                 store = types_of(self.storage.topics[topic])
                 data = bytes(store.ros1_to_cdr(data, self.types[topic]))
             yield topic, arrival_ns, data
+
+
+class _ImageReader:
+    """Reads a topic's images again by their rows, which mostly come in order."""
+
+    def __init__(self, path: Path, topic: str) -> None:
+        self._path, self._topic, self._row = path, topic, math.inf
+        self._messages: Iterator[Callable[[], Part]] = iter(())
+
+    def __call__(self, row: int) -> Pixels:
+        if row < self._row:
+            self._messages, self._row = _image_messages(self._path, self._topic), -1
+        while self._row < row:
+            self._decode, self._row = next(self._messages), self._row + 1
+        return np.asarray(self._decode().values)
+
+
+def _image_messages(path: Path, topic: str) -> Iterator[Callable[[], Part]]:
+    with closing(Storage(path)) as storage:
+        read = deserialiser(storage.topics[topic], storage.is_ros1)
+        decode = DECODERS["image"][storage.topics[topic].message_type]
+        for _, _, data in storage.messages([topic]):
+            yield partial(lambda data: decode(read(data)), data)
 
 
 def _collect(decoder: Decoder, builder: SeriesBuilder, arrival_ns: int, message: Any) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
+from evidential_pose.limits import MAX_CROPPED_SIDE
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
@@ -53,12 +55,16 @@ def read_recording(
     like: InputDescription | None = None,
     reference: bool = True,
     image_size: int = 64,
+    for_backbone: bool = False,
 ) -> Recording:
     """Read a recording. With `like`, read the streams that such a model takes, and no others."""
     with closing(open_container(path)) as container:
-        names = _choose(container, sources or Sources(), like, reference)
+        names = _choose(container, sources or Sources(), like, reference, for_backbone)
         plain = {role: name.removeprefix(STILL) for role, name in names.items()}
-        streams = container.read(plain, (like and like.image) or image_size)
+        may_crop = (like.crop if like else for_backbone) and {"pose", "image"} <= names.keys()
+        intrinsics = container.intrinsics(names["image"]) if may_crop else None
+        side = MAX_CROPPED_SIDE if intrinsics else image_size
+        streams = container.read(plain, (like and like.image) or side)
         camera: Series | TfLog | None = streams.get("camera")
         if "camera" in names and not camera and isinstance(container, Bag):
             camera = container.tf_log(names["camera"])
@@ -70,6 +76,8 @@ def read_recording(
     if "features" in inputs:
         feature_names, values["features"] = _features(container.path, inputs["features"], like)
     frames, camera_type, lead = _join(inputs, values), "", next(iter(inputs.values()))
+    if intrinsics:
+        frames = replace(frames, intrinsics=np.broadcast_to(intrinsics, (len(frames), 4)))
     if camera:
         selector = split_source(names["camera"])[1]
         frames = with_cameras(frames, inputs["pose"].arrivals_ns, camera, selector)
@@ -87,7 +95,11 @@ def read_recording(
 
 
 def _choose(
-    container: Bag | TextFolder, sources: Sources, like: InputDescription | None, reference: bool
+    container: Bag | TextFolder,
+    sources: Sources,
+    like: InputDescription | None,
+    reference: bool,
+    for_backbone: bool,
 ) -> dict[str, str]:
     """Take the named source, else the one that the model remembers, else the default."""
     needed = [] if like is None else [*like.types, *["camera"] * bool(like.camera_type)]
@@ -102,7 +114,8 @@ def _choose(
             names[role] = remembered
     for role in sorted(roles, key=lambda role: role == "image"):
         # Most bags hold a camera's images, so they count only if asked for or if nothing else does.
-        if role == "image" and like is None and role not in names and names.keys() & INPUT_ROLES:
+        is_wanted = like or for_backbone or role in names
+        if role == "image" and not is_wanted and names.keys() & INPUT_ROLES:
             continue
         if role == "camera" and "pose" not in names:
             if names.pop(role, NONE) != NONE:

@@ -1,9 +1,10 @@
 """One topic or one text file, in columns."""
 
+import math
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,6 +17,9 @@ from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.messages.parts import Part
 from evidential_pose.runtime.images import ImageFormat, Pixels
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+
+LARGEST_KEPT = 100_000
+"""Numbers in an image. An hour of larger ones would not fit in memory."""
 
 
 @dataclass(frozen=True)
@@ -122,23 +126,39 @@ class SeriesBuilder:
         )
 
 
+class Stored:
+    """An image that is read again when NumPy asks for it."""
+
+    def __init__(self, load: Callable[[int], Pixels], row: int, size: ImageFormat) -> None:
+        self._load, self._row, self._size = load, row, size
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
+        return self._size.shrink(self._load(self._row))
+
+
 class ImageSeriesBuilder(SeriesBuilder):
     """Collects images, shrunk to a model's format or else to a longer side."""
 
-    def __init__(self, name: str, message_type: str, size: ImageFormat | int) -> None:
+    def __init__(
+        self, name: str, message_type: str, size: ImageFormat | int, load: Callable[[int], Pixels]
+    ) -> None:
+        """`load` reads a row's image once more."""
         super().__init__(name, message_type)
-        self._size = size
-        self._images: list[Pixels | None] = []
+        self._size, self._load = size, load
+        self._images: list[Pixels | Stored | None] = []
 
     def add(self, arrival_ns: int, part: Part) -> None:
-        image, fault = None, part.fault
-        if not fault:
+        image: Pixels | Stored | None = None
+        if not part.fault:
             if isinstance(self._size, int):
                 self._size = ImageFormat.of(part.values, self._size)
-            fault = self._size.fault(part.values)
-            image = None if fault else np.array(self._size.shrink(part.values))
+            part = part._replace(fault=self._size.fault(part.values))
+            if not part.fault and math.prod(self._size.shape) > LARGEST_KEPT:
+                image = Stored(self._load, len(self), self._size)
+            elif not part.fault:
+                image = np.array(self._size.shrink(part.values))
         self._images.append(image)
-        super().add(arrival_ns, part._replace(values=(), fault=fault))
+        super().add(arrival_ns, part._replace(values=()))
 
     def build(self) -> Series:
         series = super().build()
@@ -148,4 +168,8 @@ class ImageSeriesBuilder(SeriesBuilder):
                 f"{series.name} has no usable image ({series.faults.get(0, 'empty')})"
             )
         blank = np.zeros_like(example)
-        return replace(series, values=np.stack([blank if i is None else i for i in self._images]))
+        images = [blank if image is None else image for image in self._images]
+        is_stored = isinstance(example, Stored)
+        return replace(
+            series, values=np.fromiter(images, object) if is_stored else np.array(images)
+        )

@@ -19,9 +19,10 @@ from evidential_pose.recordings.formats import (
     time_column,
     to_stamps,
 )
+from evidential_pose.recordings.intrinsics import FILE, read_intrinsics
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series
 from evidential_pose.recordings.table import Table, read_lines
-from evidential_pose.runtime.images import ImageFormat, decode
+from evidential_pose.runtime.images import ImageFormat, Intrinsics, decode
 from evidential_pose.runtime.reasons import Kind, Reason
 
 DEFAULT_FILES = {
@@ -67,6 +68,10 @@ class TextFolder:
             for role, name in names.items()
         }
 
+    def intrinsics(self, images: str) -> Intrinsics | None:
+        """Return those of the camera, if the folder has them."""
+        return read_intrinsics(self._file(FILE)) if self.has(FILE) else None
+
     def _file(self, name: str) -> Path:
         return self.path / name if (self.path / name).is_file() else self._files[name.lower()]
 
@@ -86,8 +91,8 @@ class TextFolder:
         return to_stamps(path, np.array(seconds, np.longdouble)), [path.parent / f for f in files]
 
     def _images(self, name: str, size: ImageFormat | int) -> Series:
-        builder = ImageSeriesBuilder(name, IMAGE, size)
         stamps, files = self.image_files(name)
+        builder = ImageSeriesBuilder(name, IMAGE, size, lambda row: decode(files[row].read_bytes()))
         for arrival, stamp, file in zip(
             _arrivals(stamps).tolist(), stamps.tolist(), files, strict=True
         ):

@@ -13,6 +13,7 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
 from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollower
+from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
@@ -24,6 +25,7 @@ from evidential_pose.ros.runtime import STATIC, message_class, take
 from evidential_pose.ros.travel import travel_input
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.freshness import LEAST_TIMEOUT
+from evidential_pose.runtime.images import Intrinsics
 from evidential_pose.runtime.reasons import Kind, Reason
 
 DEPTHS = {"pose": 200, "features": 200, "image": 4}
@@ -75,7 +77,16 @@ class Inputs:
         self._backlogs = {role: Backlog() for role in self._types}
         self.camera = camera_input(node, trained, self._spread)
         self._travel = travel_input(node)
+        self._intrinsics: Intrinsics | None = None
+        if trained.crop:
+            qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
+            node.create_subscription(
+                message_class(CAMERA_INFO), "input/camera_info", self._on_info, qos
+            )
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
+
+    def _on_info(self, message: Any) -> None:
+        self._intrinsics = camera_intrinsics(message, self._node.resolve_topic_name("input/image"))
 
     def silence(self) -> str:
         """Say which topic has been silent longest."""
@@ -201,6 +212,7 @@ class Inputs:
                 child_frame_id=part.child_frame_id,
                 covariance=part.covariance,
                 twist_covariance=part.twist_covariance,
+                intrinsics=self._intrinsics,
                 sent_ns=lead.sent_ns,
             )
             if self._names:

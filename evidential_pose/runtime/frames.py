@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evidential_pose.arrays import Bools, Floats, Ints
+from evidential_pose.arrays import Bools, Floats, Ints, Records
 from evidential_pose.runtime.reasons import NO_REASON, Reason
 
 
@@ -33,6 +33,8 @@ class Frame(NamedTuple):
     """The estimator's own, as 36 entries."""
     twist_covariance: ArrayLike | None = None
     """That of its velocity, which a model of odometry takes instead."""
+    intrinsics: Sequence[float] | None = None
+    """fx, fy, cx, cy as shares of the image's width and height; else the model's."""
     members: Sequence["Frame"] = ()
     """For the node: one for each object of an array."""
     sent_ns: int = 0
@@ -57,6 +59,9 @@ class Frames:
     child_frame_ids: Sequence[str] | None = None
     covariances: NDArray[Any] | None = None
     twist_covariances: NDArray[Any] | None = None
+    intrinsics: Floats | None = None
+    sights: Records | None = None
+    """In training: what a frozen backbone made of each frame."""
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
@@ -69,6 +74,9 @@ class Frames:
             if first.features is None
             else np.array([f.features for f in frames], float),
             images=None if first.image is None else np.array([f.image for f in frames]),
+            intrinsics=None
+            if first.intrinsics is None
+            else np.array([f.intrinsics for f in frames], float),
             covariances=None
             if first.covariance is None
             else np.array([f.covariance for f in frames]),
@@ -95,6 +103,7 @@ class Frames:
             repeat("") if self.child_frame_ids is None else self.child_frame_ids,
             repeat(None) if self.covariances is None else self.covariances,
             repeat(None) if self.twist_covariances is None else self.twist_covariances,
+            rows(self.intrinsics),
         )
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":
@@ -116,5 +125,16 @@ class Frames:
     @property
     def leading_values(self) -> NDArray[Any]:
         """The poses, or else the images, or else the features, with one row for each frame."""
-        values = next(v for v in (self.poses, self.images, self.features) if v is not None)
+        values = self.pixels() if self.poses is None else self.poses
+        values = self.features if values is None else values
+        assert values is not None
         return values.reshape(len(values), -1)
+
+    def pixels(self) -> NDArray[Any] | None:
+        """Return the images as one array. A recording's large ones are read only now."""
+        images = self.images
+        return (
+            np.array(list(map(np.asarray, images)))
+            if images is not None and images.dtype == object
+            else images
+        )

@@ -5,17 +5,50 @@ uint16 millimetres or float32 metres.
 """
 
 import io
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from evidential_pose.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
+from evidential_pose.limits import MAX_CROPPED_SIDE, MAX_IMAGE_PIXELS
 from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 
 Pixels = NDArray[Any]
+Intrinsics = tuple[float, float, float, float]
+"""fx, fy, cx and cy, as shares of the image's width and height."""
 MAX_DEPTH = 1000.0
+NEAREST = 0.01
+"""Metres. An object that is nearer, or behind the camera, gives a black crop."""
+
+
+def intrinsics_of(matrix: Sequence[float], width: float, height: float) -> Intrinsics | None:
+    """Return them from a 3x3 matrix, row by row; None for a camera that is not calibrated."""
+    if len(matrix) != 9 or not (
+        np.isfinite(matrix).all() and min(matrix[0], matrix[4], width, height) > 0
+    ):
+        return None
+    fx, _, cx, _, fy, cy = map(float, matrix[:6])
+    return fx / width, fy / height, (cx + 0.5) / width, (cy + 0.5) / height
+
+
+class Crop(BaseModel):
+    """The square around the estimate that a backbone sees."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    size: float = Field(gt=0)
+    """Its side at the object's distance (m)."""
+    intrinsics: Intrinsics
+    """Training's, for frames that bring none."""
+
+    def boxes(self, poses: NDArray[Any], intrinsics: NDArray[Any] | None) -> NDArray[np.float32]:
+        """Return (n, 4) centres and sides, as shares of the image."""
+        lens = np.array([self.intrinsics]) if intrinsics is None else intrinsics
+        gain = lens[:, :2] / poses[:, 2:3].clip(NEAREST)
+        centres = np.where(poses[:, 2:3] > NEAREST, poses[:, :2] * gain + lens[:, 2:], -1e3)
+        return np.concatenate([centres, self.size * gain], 1, dtype=np.float32)
 
 
 class ImageFormat(BaseModel):
@@ -24,8 +57,8 @@ class ImageFormat(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     kind: Literal["rgb", "mono", "depth"]
-    height: int = Field(gt=0, le=MAX_IMAGE_SIDE)
-    width: int = Field(gt=0, le=MAX_IMAGE_SIDE)
+    height: int = Field(gt=0, le=MAX_CROPPED_SIDE)
+    width: int = Field(gt=0, le=MAX_CROPPED_SIDE)
 
     @classmethod
     def of(cls, image: Pixels, side: int) -> "ImageFormat":
@@ -39,10 +72,13 @@ class ImageFormat(BaseModel):
         """Channels, height, width."""
         return 3 if self.kind == "rgb" else 1, self.height, self.width
 
-    def blank(self) -> Pixels:
-        """Return a black image of this format."""
-        shape = (self.height, self.width, 3)[: 3 if self.kind == "rgb" else 2]
-        return np.zeros(shape, np.float32 if self.kind == "depth" else np.uint8)
+    def pattern(self) -> Pixels:
+        """Return an image of this format with some texture, on which to try a network."""
+        channels, height, width = self.shape
+        rows, columns, colours = np.ogrid[:height, :width, :channels]
+        waves = np.sin(rows**1.5 / 90 + colours) * np.cos(columns**1.5 / 120 + rows / 30)
+        image = (128 + 100 * waves).reshape((height, width, 3)[: 3 if channels == 3 else 2])
+        return np.float32(image / 128) if self.kind == "depth" else image.astype(np.uint8)  # type: ignore[return-value]
 
     def fault(self, image: Pixels | None) -> Reason:
         """Say why an image cannot be brought to this format, if it cannot."""

@@ -18,14 +18,13 @@ from evidential_pose.runtime.freshness import Freshness
 from evidential_pose.runtime.reasons import NO_REASON, Action, Kind, Reason
 from evidential_pose.runtime.screen import LATE
 from evidential_pose.runtime.stages import Seen, Stages, call_once
+from evidential_pose.runtime.tasks import chunk_size
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.assessor import Verdict
 from evidential_pose.takeover.flag import Flag
 from evidential_pose.takeover.judge import Answer, Judge
 from evidential_pose.takeover.outcomes import Outcomes
 
-CHUNK_NUMBERS, CHUNK_FRAMES = 2**19, 512
-"""A chunk of this size stays in the processor's cache."""
 UNUSABLE = Reason(Kind.INVALID, "the network gave no usable covariance")
 HIDDEN = frozenset({Kind.LOST, Kind.UNPAIRED})
 ABSENT = HIDDEN | {Kind.CAMERA, Kind.SILENT}
@@ -96,7 +95,7 @@ class Predictor:
         """The first frame loads the kernels, allocates, and on a GPU captures the graph."""
         image, pose = self._inputs.image, [0.0, 0, 1, 0, 0, 0, 1]
         features, camera = [0.0] * len(self._inputs.feature_names), IDENTITY.tolist()
-        frame = Frame(0, pose, features, image=image.blank() if image else None, camera=camera)
+        frame = Frame(0, pose, features, image=image.pattern() if image else None, camera=camera)
         known = self._stages.task.view(Frames.of([frame])).inputs
         if unknown := [name for name in self.model.manifest.graph_inputs if name not in known]:
             raise ModelError(f"the model takes {unknown[0]}, which this release lacks; upgrade")
@@ -212,9 +211,7 @@ class Predictor:
     def stream(self, frames: Frames, stream: Stream = "pose") -> Iterator[Estimates]:
         """Do as `run` does, but yield the results in chunks, so that memory stays bounded."""
         self._start()
-        image, remaining = self._inputs.image, iter(frames)
-        numbers = 1 + len(self._inputs.feature_names) + (math.prod(image.shape) if image else 0)
-        size = int(np.clip(CHUNK_NUMBERS // numbers, 8, CHUNK_FRAMES))
+        remaining, size = iter(frames), chunk_size(self._inputs)
         while chunk := list(itertools.islice(remaining, size)):
             seen = self._see(chunk)
             outputs = call_once(self.engine, [seen], self.model.manifest.graph_inputs)[0]

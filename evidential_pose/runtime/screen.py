@@ -22,6 +22,8 @@ STUCK_FRAMES, STUCK_SECONDS = 4, 0.15
 """Frames may share a stamp for this long, as they do under a simulated clock that ticks slowly."""
 TILTED = 1e-4
 """Of a quaternion. A planar estimator has no roll or pitch at all."""
+LONGEST_LENS = 100.0
+"""Image sizes. Intrinsics that add up to more are in pixels."""
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
 
@@ -45,7 +47,7 @@ def watched(frame: Frame) -> Sequence[float]:
     if frame.pose is not None:
         return frame.pose
     if frame.image is not None:
-        return [hash(frame.image.tobytes())]
+        return [hash(np.asarray(frame.image).tobytes())]
     return () if frame.features is None else frame.features
 
 
@@ -64,6 +66,8 @@ class Screen:
         trained = self._trained
         if frame.fault:
             return Reason.of(frame.fault)
+        if trained.image and frame.image is not None:
+            frame = frame._replace(image=np.asarray(frame.image))
         pose = frame.pose if "pose" in trained.types else None
         features = frame.features if self._feature_count else None
         camera = frame.camera if trained.camera_type else None
@@ -80,6 +84,11 @@ class Screen:
             Frame(frame.stamp_ns, pose, features, image=image, camera=camera),
             self._repeats,
         )
+        if trained.crop:
+            lens = trained.crop.intrinsics if frame.intrinsics is None else frame.intrinsics
+            if len(lens) != 4 or not (min(lens[:2]) > 0 and sum(map(abs, lens)) < LONGEST_LENS):
+                return Reason(Kind.INVALID, "give the intrinsics as 4 shares of the image's size")
+            passed = passed._replace(intrinsics=lens)
         if trained.is_open or trained.stated:
             given = frame.twist_covariance if trained.is_relative else frame.covariance
             stated = np.zeros(36) if given is None else np.ravel(given)

@@ -1,5 +1,6 @@
 """What a model does with its frames. A task shows the network a view, and reads its answer."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from evidential_pose.runtime.track.records import PLACE
 from evidential_pose.runtime.track.track import Track
 from evidential_pose.settings import TakeoverSettings
 
+CHUNK_NUMBERS, CHUNK_FRAMES = 2**19, 512
+"""A chunk of this size stays in the processor's cache."""
 OUTPUTS = {
     "point": (6,),
     **dict.fromkeys(("noise", "evidential", "propagated"), (6, 6)),
@@ -43,13 +46,27 @@ class View(NamedTuple):
         return np.delete(np.arange(len(self.places) + len(self.refused)), list(self.refused))
 
 
-def own_inputs(frames: Frames) -> Arrays:
-    """Return the frames' features, and their images with the channels first."""
+def own_inputs(frames: Frames, trained: InputDescription) -> Arrays:
+    """Return the frames' features and images. A backbone's graph cuts and converts its own."""
     inputs: Arrays = {} if frames.features is None else {"features": frames.features}
-    if frames.images is not None:
-        pixels = frames.images.reshape(*frames.images.shape[:3], -1)
-        inputs["image"] = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-    return inputs
+    if frames.sights is not None:
+        inputs |= {name: frames.sights[name] for name in frames.sights.dtype.names or ()}
+    if (images := frames.pixels()) is None:
+        return inputs
+    pixels = images.reshape(*images.shape[:3], -1)
+    if not trained.backbone:
+        return inputs | {"image": pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")}
+    if trained.crop and frames.poses is not None:
+        inputs["box"] = trained.crop.boxes(frames.poses, frames.intrinsics)
+    return inputs | {"pixels": pixels}
+
+
+def chunk_size(trained: InputDescription) -> int:
+    """Return how many frames to take through the stages at once."""
+    numbers = (
+        1 + len(trained.feature_names) + (math.prod(trained.image.shape) if trained.image else 0)
+    )
+    return min(max(CHUNK_NUMBERS // numbers, 8), CHUNK_FRAMES)
 
 
 class Task(ABC):
@@ -79,7 +96,9 @@ class Task(ABC):
 
     def _with_own(self, frames: Frames, marks: Records, places: Records) -> View:
         """Return the view of these marks, and of all else that the frames bring."""
-        inputs = {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(frames)
+        inputs = {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(
+            frames, self._inputs
+        )
         if not self._inputs.stated:
             return View(inputs, places)
         inputs["stated"], louder = self._inputs.stated.read(frames.covariances, places["axes"])
@@ -92,7 +111,7 @@ class Regress(Task):
     def view(self, frames: Frames) -> View:
         places = np.zeros(len(frames), PLACE)
         places["anchor"], places["axes"] = IDENTITY, np.eye(6)
-        return View(own_inputs(frames), places)
+        return View(own_inputs(frames, self._inputs), places)
 
 
 class Correct(Task):

@@ -25,8 +25,9 @@ def sample(name, seed, count):
 
 
 @pytest.mark.parametrize("name", CURVES)
-def test_noise_and_ignorance_are_told_apart_on_every_manifold(name):
-    model = ep.fit(*sample(name, 0, 1500), name, QUICK, device="cpu")
+def test_noise_and_ignorance_are_told_apart_on_every_manifold(name, tmp_path):
+    ep.fit(*sample(name, 0, 1500), name, QUICK, device="cpu").save(tmp_path / "saved")
+    model = ep.load_regressor(tmp_path / "saved")
     t, y = sample(name, 1, 3000)
     seen, unseen = model.predict(t), model.predict([-4, -0.2, 0, 0.2, 4])
     misfit = model.error(seen, CURVES[name](t))

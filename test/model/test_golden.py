@@ -15,6 +15,7 @@ from evidential_pose.runtime.engines.torch_engine import TorchEngine
 DATA = ROOT / "test/data"
 KINDS = ("pose", "features", "image", "thesis", "symmetric")
 NAMES = [f"format{v}/{kind}" for v in range(1, FORMAT_VERSION + 1) for kind in KINDS]
+NAMES += [f"format2/{kind}" for kind in ("camera", "planar", "odometry", "backbone")]
 EVERY = 4
 """Results were kept for one frame in this many."""
 
@@ -37,7 +38,7 @@ def predictor_for(model, engine):
 
 
 @pytest.mark.parametrize("engine", ["onnx", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("name", [*NAMES, "format2/camera", "format2/planar", "format2/odometry"])
+@pytest.mark.parametrize("name", NAMES)
 def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tmp_path):
     saved = dict(np.load(DATA / f"{name}.npz"))
     expected = {key[9:]: saved.pop(key) for key in list(saved) if key.startswith("expected_")}
@@ -51,6 +52,16 @@ def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tm
             np.testing.assert_allclose(found, values, atol=1e-5)
         else:
             assert_same_matrices(found, values, 2e-3 if key == "aleatoric" else 1e-2)
+
+
+@pytest.mark.parametrize("method", ["default", "thesis"])
+def test_a_saved_regressor_gives_the_numbers_that_it_always_gave(method):
+    saved = dict(np.load(DATA / f"regressors/{method}.npz"))
+    found = ep.load_regressor(DATA / f"regressors/{method}.regressor").predict(saved.pop("x"))
+    for name, values in saved.items():
+        np.testing.assert_allclose(getattr(found, name), values, rtol=2e-3, atol=1e-7)
+    with pytest.raises(ep.EvidentialPoseError, match="not what Regressor"):
+        ep.load_regressor(DATA / "format2/pose.model")
 
 
 @pytest.mark.parametrize("engine", ["onnx", "cpu"])

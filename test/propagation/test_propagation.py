@@ -1,6 +1,11 @@
+import copy
+import pickle
+
 import pytest
 import torch
+from scenes import tiny_resnet
 from torch import nn
+from torch.nn import functional as F
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.learning.backbone import Backbone
@@ -9,6 +14,7 @@ from evidential_pose.propagation import (
     MultiplicativeNoise,
     Propagation,
     sample_moments,
+    with_noise,
 )
 
 SAMPLES = 40_000
@@ -112,7 +118,104 @@ def test_the_backbones_first_order_pass_is_close_to_sampling(image):
     assert (variance - samples.var(0)).norm() < 0.2 * variance.norm()
 
 
-@pytest.mark.parametrize("layer", [nn.LSTM(2, 2), nn.Dropout2d(), nn.Upsample(2, mode="bilinear")])
-def test_an_unsupported_layer_is_named(layer):
+class Noisy(nn.Module):
+    """Small noise, then a function that may use some layers."""
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.noise, self.layers, self.function = (
+            AdditiveNoise(0.01),
+            nn.ModuleList(layers),
+            function,
+        )
+
+    def forward(self, x):
+        return self.function(self.noise(x), *self.layers)
+
+
+def with_weights(norm):
+    norm.weight.data.normal_(), norm.bias.data.normal_()
+    return norm
+
+
+def in_place(x, layer):
+    found = layer(torch.ones_like(x))
+    found += x
+    return F.relu(found, inplace=True)
+
+
+VECTORS = {
+    "a sum with itself": lambda: Noisy(lambda x: x + 2 * x.tanh() - x / 2),
+    "a written-out swish": lambda: Noisy(lambda x: x * torch.sigmoid(x)),
+    "in place": lambda: Noisy(in_place, nn.Linear(6, 6)),
+    "functional": lambda: Noisy(lambda x: F.gelu(1 - F.leaky_relu(x)).exp()),
+    "a quaternion": lambda: Noisy(lambda x: torch.cat([x[:, :2], F.normalize(x[:, 2:])], 1)),
+    "layer norm": lambda: Noisy(lambda x, norm: norm(x), with_weights(nn.LayerNorm(6))),
+    "bare dropout": lambda: Noisy(lambda x: F.dropout(x, 0.2, training=False)),
+    "a mean": lambda: Noisy(lambda x: x.mean(1, keepdim=True)),
+    "halves": lambda: Noisy(lambda x: torch.mul(*x.chunk(2, 1))),
+}
+MAPS = {
+    "group norm": lambda: Noisy(lambda x, norm: norm(x), with_weights(nn.GroupNorm(2, 4))),
+    "tokens": lambda: Noisy(lambda x, norm: norm(x.flatten(2).mT).mean(1), nn.LayerNorm(4)),
+    "views": lambda: Noisy(lambda x: x.permute(0, 2, 3, 1).reshape(x.size(0), -1)),
+    "joined and padded": lambda: Noisy(
+        lambda x: F.pad(torch.cat([x, x[:, :1]], 1), (1, 1), value=3)
+    ),
+    "whole channels": lambda: Noisy(lambda x, drop: drop(x.abs()).mean((2, 3)), nn.Dropout2d(0.2)),
+    "whole channels, convolved": lambda: Noisy(
+        lambda x, drop, conv: F.adaptive_avg_pool2d(conv(drop(x / 10 + 1)), 1),
+        nn.Dropout2d(0.2),
+        nn.Conv2d(4, 5, 3, padding=1),
+    ),
+}
+
+
+@pytest.mark.parametrize("full", [False, True])
+@pytest.mark.parametrize("name", VECTORS)
+def test_a_modules_own_code_is_traced(name, full):
+    assert_matches_sampling([VECTORS[name]()], [6], full=full)
+
+
+@pytest.mark.parametrize("name", MAPS)
+def test_and_so_is_what_it_does_to_feature_maps(name):
+    assert_matches_sampling([MAPS[name]()], [4, 5, 5])
+
+
+@pytest.mark.parametrize("kind", [nn.Dropout, nn.Dropout2d])
+def test_noise_is_put_into_transformers_resnet_which_has_none(kind):
+    plain, x = tiny_resnet(), torch.randn(2, 3, 64, 64)
+    model = with_noise(plain, {f"encoder.stages.{k}": kind(0.05) for k in (1, 2)})
+    torch.testing.assert_close(Propagation(model)(x)[0], plain(x).pooler_output)
+    variance = Propagation(model, exact_relu=True)(x)[1]
+    ratios = (variance / sample_moments(model, x, 300)[1])[variance > 0].sqrt()
+    assert 0.8 < ratios.median() < 1.2
+    assert not Propagation(plain)(x)[1].any()
+    with pytest.raises(SettingsError, match=r"it has encoder\.stages\.0, encoder\.stages\.1"):
+        with_noise(plain, {"encoder.stages.9": kind()})
+
+
+def test_one_trace_serves_any_batch_and_follows_the_weights():
+    model = nn.Sequential(nn.Dropout(0.5), nn.Linear(3, 2))
+    one_pass, x = Propagation(model, full=True), torch.randn(5, 3)
+    expected = one_pass(x)[1]
+    model[1].weight *= 2
+    for rows in (slice(1), slice(3)):
+        torch.testing.assert_close(copy.deepcopy(one_pass)(x[rows])[1], 4 * expected[rows])
+    torch.testing.assert_close(pickle.loads(pickle.dumps(one_pass))(x)[1], 4 * expected)
+
+
+def into_a_view(x):
+    x[:, :1].mul_(2)
+    return x
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.AlphaDropout(), nn.Upsample(2, mode="bilinear"), Noisy(into_a_view)],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_what_has_no_rule_is_named(layer):
+    model = nn.Sequential(nn.Dropout(), nn.Sequential(layer))
     with pytest.raises(SettingsError, match=rf"model\[1\]\[0\], {type(layer).__name__}"):
-        Propagation(nn.Sequential(nn.ReLU(), nn.Sequential(layer)))
+        Propagation(model)(torch.ones(1, 2, 3, 3))

@@ -6,6 +6,7 @@ from pathlib import Path
 import bags
 import numpy as np
 import pytest
+from scenes import HEIGHT, MATRIX, WIDTH, scene
 from support import (
     assert_same_matrices,
     image_run,
@@ -191,6 +192,25 @@ def test_images_are_served_raw_and_compressed(live, image_model_path, image_mode
         folder = write_images(write_folder(tmp_path / "run", stamps), stamps[6:], pictures[6:])
         command = [sys.executable, "-m", "evidential_pose", "replay", folder, "--image-topic"]
         subprocess.run([*command, f"{probe.namespace}/input/image"], check=True, timeout=60)
+        assert_published(probe, expected)
+
+
+def test_a_backbone_is_served_and_follows_the_live_intrinsics(live, crop_model_path, crop_model):
+    from sensor_msgs.msg import CameraInfo, Image
+
+    stamps, _, estimate, pictures, _ = scene(9, 8)
+    expected = ep.Predictor(crop_model).run(ep.Frames(stamps, estimate, images=pictures))
+    with live.live_node(crop_model_path) as probe:
+        kinds = {"camera_info": CameraInfo, "image": Image, "pose": live.PoseStamped}
+        lens, camera, estimator = (probe.publisher(k, f"input/{n}") for n, k in kinds.items())
+        shifted = np.add(MATRIX, 20.0 * np.eye(9)[2]).tolist()
+        lens.publish(CameraInfo(height=HEIGHT, width=WIDTH, k=shifted))
+        probe.heartbeats(2)
+        for stamp, pose, picture in zip(stamps, estimate, np.roll(pictures, 20, 2), strict=True):
+            message, data = live.pose_message(stamp, pose), picture.tobytes()
+            sizes = {"height": HEIGHT, "width": WIDTH, "step": 3 * WIDTH}
+            camera.publish(Image(header=message.header, encoding="rgb8", data=data, **sizes))
+            probe.send(estimator, message)
         assert_published(probe, expected)
 
 

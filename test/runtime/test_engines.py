@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scenes import scene
 from support import (
     QUICK,
     assert_same_matrices,
@@ -31,6 +32,7 @@ FRAMES = {
     "pose_model": lambda: frames_of(noisy_run(9, 200)[2]),
     "tracker_model": lambda: frames_of(*simulate(9, 8)[2:4]),
     "wrist_model": lambda: frames_of(*wrist_run(9, 100)[2:]),
+    "crop_model": lambda: ep.Frames(*scene(9, 9)[:3:2], images=scene(9, 9)[3]),
     "keypoint_model": lambda: frames_of(*keypoint_run(9, 200)[2:]),
 }
 
@@ -80,11 +82,9 @@ def test_devices_are_resolved_or_refused():
 
 
 @pytest.mark.gpu
-def test_auto_takes_the_gpu_only_for_large_images(monkeypatch, image_model):
+def test_auto_leaves_a_small_model_on_the_cpu(image_model):
     assert ep.Predictor(image_model).engine.device == "cpu"
     assert ep.Predictor(image_model, device="cuda").engine.device == "cuda"
-    monkeypatch.setattr("evidential_pose.runtime.engines.GPU_FROM", 24 * 24)
-    assert ep.Predictor(image_model).engine.device == "cuda"
 
 
 @pytest.mark.gpu

@@ -31,10 +31,8 @@ def _mean(network: EvidentialNetwork) -> Regression:
     return network.mean
 
 
-def _mean_loss(
-    network: EvidentialNetwork, x: Tensor, target: Tensor, image: Tensor | None = None
-) -> Tensor:
-    output = _mean(network).layer(network.backbone(x, image))
+def _mean_loss(network: EvidentialNetwork, x: Tensor, target: Tensor, **context: Tensor) -> Tensor:
+    output = _mean(network).layer(network.backbone(x, context.get("image")))
     return nn.functional.huber_loss(output, target, reduction="none", delta=0.5).mean(-1)
 
 

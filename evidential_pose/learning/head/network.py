@@ -39,7 +39,8 @@ class EvidentialNetwork(nn.Module):
     def forward(self, x: Tensor, **context: Tensor) -> Terms[Tensor]:
         confined = self.evidence.confine(x)
         seen = confined * self.used
-        hidden, variance = self.backbone.moments(seen, context.get("image"))
+        doubts = context["variance"] * self.used if "variance" in context else None
+        hidden, variance = self.backbone.moments(seen, context.get("image"), doubts)
         basis = self.evidence.basis(x, hidden)
         novelty = self.evidence(basis, x - confined).double()
         point, propagated = self.mean(hidden, basis, context, variance)

@@ -118,7 +118,7 @@ class Training(ABC):
 
     def backbone(self, encoder: Encoder, shape: tuple[int, int, float]) -> Backbone:
         """Return a backbone of this width, depth and dropout."""
-        image = self.inputs.image
+        image = None if self.inputs.backbone else self.inputs.image
         return Backbone(len(encoder.groups), *shape, image.shape if image else None)
 
     def thesis_on(

@@ -27,14 +27,14 @@ from evidential_pose.learning.trouble import grounded, troubled_copies
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.runtime.tasks import Correct
 
-OWN = ("features", "magnitudes", "image", "stated")
+OWN = ("features", "magnitudes", "image", "stated", "look")
 WINDOW = ("timing", "history", "changes", "range")
 TRACK = (*WINDOW, "gaps", "spans")
-DESCRIBED = (*TRACK, "aspect", "features", "image", "stated")
+DESCRIBED = (*TRACK, "aspect", "features", "look", "scene", "image", "stated")
 EVERYTHING = {"the track and the viewpoint": (*TRACK, *OWN, "aspect")}
 RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
-WATCHED = ("features", "image")
+WATCHED = ("features", "image", "scene")
 """What can make an input unfamiliar. The poses' place, motion and noise are the cross-check's."""
 
 
@@ -118,7 +118,7 @@ class CorrectTraining(Training):
         self, examples: Examples, steps: Floats
     ) -> tuple[Encoder, Problem, EvidentialNetwork]:
         encoder = Encoder(examples.inputs, DESCRIBED, CONTEXT)
-        sizes = examples.inputs["candidates"].shape[-1], len(self.inputs.feature_names)
+        sizes = examples.inputs["candidates"].shape[-1], encoder.groups.count("magnitudes")
         network = EvidentialNetwork(
             self.backbone(encoder, CORRECTION_SHAPE), lambda width, _: Correction(width, *sizes)
         ).to(self.device)

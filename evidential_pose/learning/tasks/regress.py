@@ -15,7 +15,7 @@ from evidential_pose.learning.manifolds import SE3
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.runtime.tasks import Regress
 
-DESCRIBED = ("features", "image")
+DESCRIBED = ("features", "image", "look", "scene")
 
 
 class RegressTraining(Training):

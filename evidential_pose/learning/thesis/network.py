@@ -56,7 +56,7 @@ class ThesisNetwork(nn.Module):
         evidence = softplus(output[:, size:]).clamp(min=FLOOR).chunk(3, -1)
         return self.manifold.normalise(output[:, :size]), *evidence
 
-    def loss(self, x: Tensor, target: Tensor, image: Tensor | None = None) -> Tensor:
+    def loss(self, x: Tensor, target: Tensor, image: Tensor | None = None, **_: Tensor) -> Tensor:
         """Return the (n,) loss."""
         if isinstance(self.manifold, SO3 | SE3):
             target = torch.cat([target[:, :-4], to_hemisphere(target[:, -4:])], -1)
@@ -64,7 +64,7 @@ class ThesisNetwork(nn.Module):
         distance = distances(self.manifold, target.float(), point, self.settings)
         return evidential_loss(distance, nu, 1 + excess, beta, self.weights).sum(-1)
 
-    def forward(self, x: Tensor, image: Tensor | None = None) -> Terms[Tensor]:
+    def forward(self, x: Tensor, image: Tensor | None = None, **_: Tensor) -> Terms[Tensor]:
         point, nu, excess, beta = self._parameters_of(x, image)
         aleatoric, dim = beta / excess, self.manifold.dim
         noise, evidential = (

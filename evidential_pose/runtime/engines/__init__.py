@@ -2,14 +2,18 @@
 
 import ctypes
 import math
+import timeit
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Literal, Protocol
 
 from evidential_pose.arrays import Arrays
-from evidential_pose.errors import DeviceError
+from evidential_pose.errors import DeviceError, ModelError
 from evidential_pose.model.file import Model
 
 GPU_FROM = 40_000
 """Numbers in an image. For any smaller input, the CPU is done before a GPU has started."""
+TRIALS = 5
 
 
 class Engine(Protocol):
@@ -28,6 +32,22 @@ class NoEngine:
 
     def __call__(self, inputs: Arrays) -> Arrays:
         return {}
+
+
+class Fastest:
+    """Times some engines on its first input, and keeps to the fastest."""
+
+    def __init__(self, engines: Sequence[Engine]) -> None:
+        self._engines, self.device = engines, engines[0].device
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        def seconds(engine: Engine) -> float:
+            return min(timeit.repeat(lambda: engine(inputs), number=1, repeat=TRIALS))
+
+        if len(self._engines) > 1:
+            self._engines = [min(self._engines, key=seconds)]
+            self.device = self._engines[0].device
+        return self._engines[0](inputs)
 
 
 def _driver_sees_a_gpu() -> bool:
@@ -63,12 +83,18 @@ def open_engine(model: Model, device: str) -> Engine:
     """Return the engine for a device. `auto` takes a GPU only for a model that it speeds up."""
     if not model.graph:
         return NoEngine()
-    image = model.manifest.inputs.image
-    small = not image or math.prod(image.shape) < GPU_FROM
-    if (device == "auto" and small) or resolve_device(device) == "cpu":
-        from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+    from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 
-        return OnnxEngine(model.graph)
+    inputs = model.manifest.inputs
+    is_large = bool(inputs.backbone and inputs.image)
+    is_small = not is_large and (not inputs.image or math.prod(inputs.image.shape) < GPU_FROM)
+    on_cpu = OnnxEngine(model.graph, is_large)
+    if (device == "auto" and is_small) or resolve_device(device) == "cpu":
+        return on_cpu
     from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
-    return TorchEngine(model.graph, "cuda")
+    if device == "cuda":
+        return TorchEngine(model.graph, "cuda", try_half=is_large)
+    with suppress(ModelError):  # A user's network may have an operator that only the CPU runs.
+        return Fastest([on_cpu, TorchEngine(model.graph, "cuda", try_half=is_large)])
+    return on_cpu

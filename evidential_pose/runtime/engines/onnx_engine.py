@@ -9,29 +9,32 @@ import onnxruntime
 from evidential_pose.arrays import Arrays
 from evidential_pose.errors import ModelError
 
+MOST_THREADS = 4
+"""A robot has other work for the rest."""
 _VERSION = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
 FAULTY_PASSES = ["MatmulTransposeFusion", "MatMulScaleFusion"] if _VERSION < (1, 30) else []
 """Older releases, such as Python 3.10's, fuse float64 products and then cannot run them."""
 
 
 class OnnxEngine:
-    """Runs an exported graph on one thread: the work is too small to share."""
+    """Runs an exported graph. Only an image backbone's work is large enough to share out."""
 
     device = "cpu"
 
-    def __init__(self, graph: bytes) -> None:
+    def __init__(self, graph: bytes, is_large: bool = False) -> None:
         self._graph = graph
+        self._threads = min(len(os.sched_getaffinity(0)), MOST_THREADS) if is_large else 1
         self._single: _SingleFrame | None = None
 
     @cached_property
     def _batches(self) -> onnxruntime.InferenceSession:
-        return _session(self._graph, None)
+        return _session(self._graph, None, self._threads)
 
     def __call__(self, inputs: Arrays) -> Arrays:
         if len(next(iter(inputs.values()))) != 1:
             return _run(self._batches, inputs)
         if self._single is None:
-            self._single = _SingleFrame(_session(self._graph, 1), inputs)
+            self._single = _SingleFrame(_session(self._graph, 1, self._threads), inputs)
         return self._single(inputs)
 
 
@@ -61,9 +64,10 @@ def _run(session: onnxruntime.InferenceSession, inputs: Arrays) -> Arrays:
     return dict(zip(names, session.run(names, feed), strict=True))
 
 
-def _session(graph: bytes, batch: int | None) -> onnxruntime.InferenceSession:
+def _session(graph: bytes, batch: int | None, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # Idle between frames.
     options.log_severity_level = 4
     # A graph may name other files for its weights. No such file lies under the null device.
     options.add_session_config_entry(

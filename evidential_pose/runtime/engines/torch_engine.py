@@ -1,44 +1,57 @@
-"""The GPU engine. One frame is a single graph launch, with all copies inside the graph."""
+"""The GPU engine. A call is a single graph launch, with all copies inside the graph."""
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from evidential_pose.arrays import Arrays
 from evidential_pose.runtime.engines.torch_graph import TorchGraph
 
 WARM_UP_RUNS = 3
+AGREEMENT = 0.01
+"""Half precision is kept if each output stays within this share of its own size."""
 
 
 class TorchEngine:
-    """Runs a graph through fixed buffers. On the CPU it does the same, without the capture."""
+    """Runs a graph through fixed buffers. On the CPU it does the same, without the capture.
 
-    def __init__(self, graph: bytes, device: str) -> None:
-        self.device, self._graph = device, TorchGraph(graph, device)
-        self._single: _SingleFrame | None = None
+    A batch is padded to a power of two, so that a few captured graphs serve all sizes.
+    """
+
+    def __init__(self, graph: bytes, device: str, try_half: bool = False) -> None:
+        self.device, self.graph, self._try_half = device, TorchGraph(graph, device), try_half
+        self._batches: dict[int, _Batch] = {}
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        single = len(next(iter(inputs.values()))) == 1
-        if single and self._single:
-            return self._single(inputs)
-        given = {name: torch.from_numpy(np.array(inputs[name])) for name in self._graph.inputs}
-        # By default cuDNN rounds a convolution's inputs to ten bits, and the CPU does not.
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            outputs = self._graph({name: values.to(self.device) for name, values in given.items()})
-            found = {name: values.cpu() for name, values in outputs.items()}
-            if single:
-                self._single = _SingleFrame(self._graph, given, found, self.device)
-        return {name: values.numpy() for name, values in found.items()}
+        count = len(inputs[self.graph.inputs[0]])
+        size = 1 << (count - 1).bit_length()
+        if size not in self._batches:
+            rows = np.arange(size) % count
+            given = {name: torch.from_numpy(inputs[name][rows]) for name in self.graph.inputs}
+            # By default cuDNN rounds a convolution's inputs to ten bits, and the CPU does not.
+            with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+                found = self._first({name: v.to(self.device) for name, v in given.items()})
+                self._batches[size] = _Batch(self.graph, given, found, self.device)
+        return self._batches[size](inputs, count)
+
+    def _first(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return outputs of the right shapes. The very first also settle the precision."""
+        found = self.graph(inputs)
+        if self._try_half:
+            self._try_half, self.graph.is_half = False, True
+            rough = self.graph(inputs)
+            self.graph.is_half = all(
+                (rough[name] - values).norm() <= AGREEMENT * values.norm()
+                for name, values in found.items()
+            )
+        return {name: values.cpu() for name, values in found.items()}
 
 
-class _SingleFrame:
-    """Pinned buffers for one frame, and the captured graph that runs between them."""
+class _Batch:
+    """Pinned buffers for one size, and the captured graph that runs between them."""
 
     def __init__(
-        self,
-        graph: TorchGraph,
-        inputs: dict[str, torch.Tensor],
-        outputs: dict[str, torch.Tensor],
-        device: str,
+        self, graph: TorchGraph, inputs: dict[str, Tensor], outputs: dict[str, Tensor], device: str
     ) -> None:
         self._graph, self._device = graph, device
         self._inputs, self._outputs = (
@@ -68,12 +81,12 @@ class _SingleFrame:
             self._run()
         return captured
 
-    def __call__(self, inputs: Arrays) -> Arrays:
+    def __call__(self, inputs: Arrays, count: int) -> Arrays:
         for name, values in self._input_views.items():
-            values[...] = inputs[name]
+            values[:count] = inputs[name]
         if self._captured is None:
             self._run()
         else:
             self._captured.replay()
             torch.cuda.current_stream().synchronize()
-        return self._output_views
+        return {name: values[:count] for name, values in self._output_views.items()}

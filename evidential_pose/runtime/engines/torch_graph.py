@@ -74,9 +74,36 @@ def _pad(x: Tensor, pads: Value, value: Value = None, mode: bytes = b"constant")
 
 def _conv(x: Tensor, weight: Tensor, bias: Value = None, **options: Any) -> Tensor:
     strides, pads, dilations, group = map(options.get, ("strides", "pads", "dilations", "group"))
-    return torch.conv2d(
-        x, weight, bias, strides or 1, (pads or [0])[:2], dilations or 1, group or 1
-    )
+    pads = (pads or [0, 0])[: x.dim() - 2]
+    convolve = getattr(torch, f"conv{x.dim() - 2}d")
+    return convolve(x, weight, bias, strides or 1, pads, dilations or 1, group or 1)  # type: ignore[no-any-return]
+
+
+def _pool(x: Tensor, is_max: bool, kernel_shape: Value, **options: Any) -> Value:
+    window = kernel_shape, options.get("strides", 1), options.get("pads", [0, 0])[:2]
+    rounds_up = bool(options.get("ceil_mode"))
+    if is_max:
+        return functional.max_pool2d(x, *window, options.get("dilations", 1), rounds_up)
+    return functional.avg_pool2d(x, *window, rounds_up, bool(options.get("count_include_pad")))
+
+
+def _batch_norm(x: Tensor, *parts: Tensor, epsilon: float = 1e-5, **_: float) -> Tensor:
+    weight, bias, mean, variance = parts
+    return functional.batch_norm(x, mean, variance, weight, bias, eps=epsilon)
+
+
+def _layer_norm(
+    x: Tensor, *parts: Tensor, axis: int = -1, epsilon: float = 1e-5, **_: int
+) -> Tensor:
+    return functional.layer_norm(x, x.shape[axis:], *parts, eps=epsilon)  # type: ignore[misc, arg-type]
+
+
+def _resize(x: Tensor, _: Value, scales: Value, sizes: Value = None, **options: Any) -> Value:
+    """For the last two axes."""
+    mode = {b"nearest": "nearest", b"linear": "bilinear", b"cubic": "bicubic"}[options["mode"]]
+    corners = options.get("coordinate_transformation_mode") == b"align_corners"
+    size, factors = (None, scales[2:].tolist()) if sizes is None else (sizes[2:].tolist(), None)
+    return functional.interpolate(x, size, factors, mode, corners or None)
 
 
 def _cast(x: Tensor, to: int) -> Tensor:
@@ -84,23 +111,33 @@ def _cast(x: Tensor, to: int) -> Tensor:
 
 
 _SAME_NAME = (
-    "Abs Asinh Atan Cos Exp Log MatMul Neg Reciprocal Relu Sigmoid Sign Sin Sqrt Tanh Where"
+    "Abs Asinh Atan Cos Erf Exp IsNaN Log MatMul Neg Reciprocal Relu Sigmoid Sign Sin Sqrt Tanh"
 )
 OPERATORS: dict[str, Callable[..., Value]] = {
     **{name: getattr(torch, name.lower()) for name in _SAME_NAME.split()},
     "Add": lambda a, b: a + b,
     "ArgMax": lambda x, axis=0, keepdims=1, **_: x.argmax(axis, bool(keepdims)),
+    "AveragePool": lambda x, **options: _pool(x, False, **options),
+    "BatchNormalization": _batch_norm,
     "Cast": _cast,
     "Clip": lambda x, low=None, high=None: x.clamp(low, high),
     "Concat": _concat,
     "Conv": _conv,
     "Div": lambda a, b: a / b,
+    "Equal": lambda a, b: a == b,
     "Expand": lambda x, shape: x.expand(np.broadcast_shapes(x.shape, tuple(shape))),
     "Gather": _gather,
     "GatherElements": lambda x, indices, axis=0: x.gather(axis, indices),
     "Gemm": _gemm,
     "Greater": lambda a, b: a > b,
     "Identity": lambda x: x,
+    "InstanceNormalization": lambda x, weight, bias, epsilon=1e-5: torch.group_norm(
+        x, x.shape[1], weight, bias, epsilon
+    ),
+    "LayerNormalization": _layer_norm,
+    "MaxPool": lambda x, **options: _pool(x, True, **options),
+    "Less": lambda a, b: a < b,
+    "LessOrEqual": lambda a, b: a <= b,
     "Max": lambda *values: reduce(torch.maximum, values),
     "Min": lambda *values: reduce(torch.minimum, values),
     "Mul": lambda a, b: a * b,
@@ -111,6 +148,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
     "Reshape": _reshape,
+    "Resize": _resize,
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
@@ -121,8 +159,15 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "TopK": lambda x, k, axis=-1, largest=1, **_: x.topk(k.item(), axis, bool(largest)),
     "Transpose": lambda x, perm: x.permute(perm),
     "Unsqueeze": _unsqueeze,
+    "Where": torch.where,
 }
-"""Those of opset 18 that this package's graphs have held. A released one is never removed."""
+"""Those of opset 18 that our graphs and common backbones hold. A released one is never removed."""
+HALF = {OPERATORS[name] for name in ("Conv", "Relu", "Add", "MaxPool")}
+"""Half precision begins at a convolution, and lasts while it meets only these."""
+
+
+def _with_indices(graph: onnx.GraphProto) -> set[str]:
+    return {"MaxPool with indices" for n in graph.node if n.op_type == "MaxPool" and n.output[1:]}
 
 
 class TorchGraph:
@@ -130,18 +175,22 @@ class TorchGraph:
 
     def __init__(self, graph: bytes, device: str) -> None:
         parsed = onnx.load_from_string(graph).graph
-        if unknown := {node.op_type for node in parsed.node} - OPERATORS.keys():
+        if unknown := {node.op_type for node in parsed.node} - OPERATORS.keys() | _with_indices(
+            parsed
+        ):
             raise ModelError(
                 f"torch cannot run the model's {', '.join(sorted(unknown))}; choose cpu"
             )
         self.inputs = [value.name for value in parsed.input]
+        self.is_half, self._halves = False, dict[str, Tensor]()
         self._outputs = [value.name for value in parsed.output]
         self._constants: dict[str, Value] = {"": None}
+        scales = {node.input[2] for node in parsed.node if node.op_type == "Resize"}
         for stored in parsed.initializer:
             if onnx.external_data_helper.uses_external_data(stored):
                 raise ModelError("cannot load the model's graph, which names another file")
             values = onnx.numpy_helper.to_array(stored)
-            whole = values.dtype.kind == "i"
+            whole = values.dtype.kind == "i" or stored.name in scales
             self._constants[stored.name] = values if whole else torch.tensor(values, device=device)
         self._steps = [
             (
@@ -156,6 +205,23 @@ class TorchGraph:
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         values = self._constants | inputs
         for operator, given, options, made in self._steps:
-            result = operator(*(values[name] for name in given), **options)
+            arguments = [values[name] for name in given]
+            if self.is_half and operator is _conv:
+                arguments = list(map(self._half, given, arguments))
+            elif self.is_half and operator not in HALF:
+                arguments = [
+                    a.float() if getattr(a, "dtype", 0) is torch.half else a for a in arguments
+                ]
+            result = operator(*arguments, **options)
             values.update(zip(made, result if isinstance(result, tuple) else [result], strict=True))
         return {name: values[name].contiguous() for name in self._outputs}
+
+    def _half(self, name: str, values: Tensor) -> Tensor:
+        """Return the values as a GPU convolves them fastest. Weights are converted once."""
+        if name in self._halves:
+            return self._halves[name]
+        layout = torch.channels_last if values.dim() == 4 else torch.preserve_format
+        found = values.to(torch.half, memory_format=layout)
+        if name in self._constants:
+            self._halves[name] = found
+        return found
