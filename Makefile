@@ -14,7 +14,7 @@ PINS := --constraint constraints.txt
 endif
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint gpu
+.PHONY: demo test lint gpu light lowest
 
 demo: $(VENV)/installed
 	$(BIN)/evidential-pose demo
@@ -24,6 +24,20 @@ test: lint
 
 gpu: $(VENV)/installed
 	$(BIN)/python benchmarks/gpu.py
+
+# The node, from a new environment that has only requirements-node.txt and rclpy.
+light: $(VENV)/installed
+	LIGHT_INSTALL=1 $(BIN)/python -m pytest test/ros/test_install.py
+
+# Some tests of each part, with the oldest release of each library that setup.py allows.
+lowest: $(VENV)/installed
+	$(PYTHON) -m venv --clear .venv-lowest
+	touch .venv-lowest/COLCON_IGNORE
+	$(BIN)/python -c 'import importlib.metadata as m; print(*(r.replace(">=", "==") \
+		for r in m.requires("evidential_pose") if ";" not in r), sep="\n")' > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --quiet -r .venv-lowest/pins.txt --editable '.[test]'
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python -m pytest --numprocesses 2 \
+		test/cli/test_commands.py test/model/test_golden.py test/propagation test/recordings
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

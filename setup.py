@@ -1,10 +1,12 @@
 """Package metadata, for pip and for colcon."""
 
 from glob import glob
+from pathlib import Path
 
 from setuptools import find_packages, setup
 
 PACKAGE = "evidential_pose"
+NODE_NEEDS = Path(__file__).with_name("requirements-node.txt").read_text()
 
 setup(
     name=PACKAGE,
@@ -21,21 +23,17 @@ setup(
         (f"share/{PACKAGE}/config", glob("config/*")),
     ],
     install_requires=[
+        *(line for line in NODE_NEEDS.splitlines() if not line.startswith("#")),
         "Jinja2>=3.0",
         "matplotlib>=3.6",
-        "numba>=0.60",
-        "numpy>=1.26",
         "onnx>=1.17",
-        "onnxruntime>=1.20",
-        "onnxscript>=0.2",
+        "onnxscript>=0.5",
         "pillow>=10",
-        "pydantic>=2.7",
-        "PyYAML>=5.4",
-        "rosbags>=0.11",
-        "scipy>=1.11",
+        "rosbags>=0.11.9",
+        "scipy>=1.11.1",
         "torch>=2.6",
         "tqdm>=4.60",
-        "typer>=0.12",
+        "typer>=0.16",
     ],
     extras_require={
         # Only where no ROS 2 is installed: these wheels would shadow a robot's own.
@@ -44,6 +42,8 @@ setup(
         "test": [
             "filterpy",
             "hypothesis",
+            "mcap",
+            "mcap-ros2-support",
             "pytest",
             "pytest-xdist",
             "transformers",
@@ -65,8 +65,8 @@ setup(
     },
     entry_points={
         "console_scripts": [
-            f"evidential-pose = {PACKAGE}.cli.main:main",
-            f"evidential_pose_node = {PACKAGE}.ros.main:main",
+            f"evidential-pose = {PACKAGE}.entry:command",
+            f"evidential_pose_node = {PACKAGE}.entry:node",
         ]
     },
     zip_safe=False,

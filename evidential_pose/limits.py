@@ -9,6 +9,9 @@ MAX_IMAGE_PIXELS = 50_000_000
 """Before shrinking."""
 MAX_MODEL_BYTES = 2**30
 """Unpacked."""
+MAX_TEXT_BYTES = 2**30
+MAX_STAMP_NS = 2**31 * 10**9
+"""A ROS stamp stays under this."""
 MAX_POSITION = 1e8
 """Metres: above any Earth-fixed coordinate."""
 MAX_FEATURE = 1e19

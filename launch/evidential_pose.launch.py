@@ -27,6 +27,7 @@ ROLES = {
     "camera": "The camera's pose in a fixed frame, if it is not on /tf",
     "odometry": "The robot's odometry, which shows when a silent localiser is only parked",
 }
+SELECTORS = {"pose": "pose_target", "camera": "camera_target", "features": "feature_fields"}
 ARGUMENTS = {
     "model": (None, "The file that `evidential-pose train` wrote, or `untrained`"),
     **{f"{role}_topic": (f"input/{role}", meaning) for role, meaning in ROLES.items()},
@@ -90,7 +91,10 @@ def _value(name: str, text: str) -> Any:
 
 
 def _node(context: LaunchContext) -> list[Node]:
-    given = context.launch_configurations
+    given = dict(context.launch_configurations)
+    for role, parameter in SELECTORS.items():  # A source may be written as `train` takes it.
+        given[f"{role}_topic"], _, selector = given[f"{role}_topic"].partition(":")
+        given[parameter] = selector or given[parameter]
     config, namespace = Path(given["config"]).expanduser(), given["namespace"]
     above = "" if namespace.startswith("/") else given.get("ros_namespace", "")
     _check_config(config, re.sub("/+", "/", f"/{above}/{namespace}/{NAME}"))

@@ -71,7 +71,13 @@ class Probe:
 
     def wait_until_ready(self):
         self.wait(lambda: self.reasons and self.got["takeover"] and self.got["risk"], COMPILING)
-        self.wait(lambda: all(listener.get_publisher_count() for listener in self.listeners))
+        self.wait(lambda: all(map(self.hears, self.listeners)))
+
+    def hears(self, listener):
+        """Humble cannot tell whether a publisher is matched, only whether there is one."""
+        if hasattr(listener, "get_publisher_count"):
+            return listener.get_publisher_count()
+        return self.node.count_publishers(listener.topic_name)
 
     def wait_for_reason(self, text):
         self.wait(lambda: any(text in reason for reason in self.reasons))

@@ -13,7 +13,7 @@ Six = tuple[float, float, float, float, float, float]
 Seven = tuple[float, float, float, float, float, float, float]
 
 ModelPath = Annotated[Path, Argument(help="A file that `train` wrote, or `untrained`.")]
-RecordingPath = Annotated[Path, Argument(help="A bag, or a folder of text files.")]
+RecordingPath = Annotated[Path, Argument(help="A bag, a folder of text files, or one such file.")]
 RecordingPaths = Annotated[list[Path], Argument(help="Bags, or folders of text files.")]
 Pose = Annotated[str | None, Option(help="The estimator's topic or file; `none` leaves it out.")]
 Features = Annotated[str | None, Option(help="The features' topic or file; `none` leaves it out.")]
@@ -27,7 +27,7 @@ Camera = Annotated[
 ]
 Reference = Annotated[
     str | None,
-    Option(help="The true pose's topic or file, or still:CAMERA_POSE for a still object."),
+    Option(help="The true pose's topic or FILE[:BODY], or still:CAMERA_POSE for a still object."),
 ]
 Align = Annotated[
     str | None,
@@ -99,14 +99,20 @@ def lineup_settings(
 def files_of(recordings: list[Path], *sources: "Sources") -> list[Path]:
     """Return the files that belong to these recordings, so that no output replaces one."""
     from evidential_pose.recordings.storage import storage_files
-    from evidential_pose.recordings.text import DEFAULT_FILES
+    from evidential_pose.recordings.text.folder import DEFAULT_FILES
 
     names = [
         *DEFAULT_FILES.values(),
-        *(name.removeprefix("still:") for group in sources for _, name in group if name),
+        *(
+            name.removeprefix("still:").partition(":")[0]
+            for group in sources
+            for _, name in group
+            if name
+        ),
     ]
-    files = [*recordings, *(path / name for path in recordings for name in names)]
+    files = [*recordings, *(Path(n).expanduser() for n in names[len(DEFAULT_FILES) :])]
+    files += [*(path / name for path in recordings for name in names)]
     for path in recordings:
-        if path.is_dir() and not any((path / name).exists() for name in DEFAULT_FILES.values()):
+        if path.is_dir():
             files += [path / "metadata.yaml", *storage_files(path)]
     return files

@@ -1,7 +1,7 @@
 """The one buffer of transforms between frames, for bags and for the live node."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from statistics import median_low
@@ -19,7 +19,7 @@ length of tf2's cache. Any longer gap is a dropout, in which the link may have g
 NEIGHBOURS = 8
 """Intervals that show what is usual."""
 LIVE_SAMPLES = 2000
-"""Kept of each link at the least: 10 s at 200 Hz."""
+"""Kept of each link at the least, and so are tf2's 10 s."""
 _STILL = (0.0, 0.0, 0.0), NO_TURN
 
 
@@ -82,24 +82,34 @@ def missing_link(parents: Mapping[str, str], parent: str, child: str) -> str:
 
 
 class _Link:
-    """One frame's poses in order of stamp. A sample that is no pose is None."""
+    """One frame's poses and parents in order of stamp. A sample that is no pose is None."""
 
     def __init__(self) -> None:
         self.stamps: list[int] = []
         self.poses: list[Pose | None] = []
+        self.parents: list[str] = []
         self.static, self._far = False, False
 
     def add(self, transform: Transform, kept: int | None) -> None:
         stamps, stamp_ns = self.stamps, transform.stamp_ns
         looped = kept and stamps and stamps[-1] - stamp_ns > LOOP_NS
-        if transform.static or self.static or looped:
-            del stamps[:], self.poses[:]
-        elif kept and len(stamps) > 2 * kept:
-            del stamps[:-kept], self.poses[:-kept]
+        # Live, a static link's last pose holds for all times. A bag has each from its stamp on.
+        if transform.static != self.static or (transform.static and kept) or looped:
+            self._forget(len(stamps))
+        elif kept and len(stamps) > 2 * kept and stamp_ns - stamps[kept] > SLOWEST * NS_PER_SECOND:
+            self._forget(kept)
         self.static = transform.static
         place = bisect_left(stamps, stamp_ns)
         same = slice(place, place + (place < len(stamps) and stamps[place] == stamp_ns))
         stamps[same], self.poses[same] = [stamp_ns], [self._usable(transform.values)]
+        self.parents[same] = [transform.parent]
+
+    def _forget(self, count: int) -> None:
+        del self.stamps[:count], self.poses[:count], self.parents[:count]
+
+    def before(self, stamp_ns: int) -> int:
+        """Return the index of the last sample up to a stamp, or else of the first."""
+        return max(bisect_right(self.stamps, stamp_ns + SAME_TIME_NS) - 1, 0)
 
     def _usable(self, values: Sequence[float]) -> Pose | None:
         x, y, z, qx, qy, qz, qw = map(float, values)
@@ -118,36 +128,55 @@ class _Link:
 
     def at(self, stamp_ns: int) -> Pose | None:
         stamps = self.stamps
-        after = 0 if self.static else bisect_left(stamps, stamp_ns - SAME_TIME_NS)
+        if self.static:
+            return self.poses[self.before(stamp_ns)]
+        after = bisect_left(stamps, stamp_ns - SAME_TIME_NS)
         if after == len(stamps):
             return None
         end = self.poses[after]
-        if self.static or stamps[after] - stamp_ns <= SAME_TIME_NS:
+        if stamps[after] - stamp_ns <= SAME_TIME_NS:
             return end
         start, gap = self.poses[after - 1], stamps[after] - stamps[after - 1]
         if not after or not start or not end:
             return None
         if gap > MAX_GAP * NS_PER_SECOND and gap > self.longest_gap(after) * NS_PER_SECOND:
             return None
+        if self.parents[after - 1] != self.parents[after]:
+            return start
         return between(start, end, (stamp_ns - stamps[after - 1]) / gap)
 
 
 class TransformBuffer:
-    """As tf2 does, it interpolates each link, however slow, and never extrapolates."""
+    """As tf2 does, it interpolates each link, however slow, and never extrapolates.
+
+    A frame keeps its parent and its pose from one sample until the next that names another parent.
+    """
 
     def __init__(self, kept: int | None = LIVE_SAMPLES) -> None:
         """With `kept` None it forgets nothing, not even when time runs backwards."""
         self.parents: dict[str, str] = {}
+        """The latest."""
+        self._moved: set[str] = set()
         self._links: dict[str, _Link] = {}
         self._kept = kept
         # Compiling later would stall a node.
         compose(between(_STILL, _STILL, 0.5), inverse(_STILL))
 
     def add(self, transform: Transform) -> None:
-        """Take a transform. Poses under an earlier parent are dropped."""
-        if self.parents.get(transform.child) != transform.parent:
-            self.parents[transform.child], self._links[transform.child] = transform.parent, _Link()
-        self._links[transform.child].add(transform, self._kept)
+        """Take a transform."""
+        child = transform.child
+        if child not in self._links:
+            self._links[child] = _Link()
+        elif self.parents[child] != transform.parent:
+            self._moved.add(child)
+        self._links[child].add(transform, self._kept)
+        self.parents[child] = self._links[child].parents[-1]
+
+    def chain(self, parent: str, child: str, stamp_ns: int) -> list[Step] | None:
+        """Return the links between two frames as they stood at a stamp."""
+        links = ((name, self._links[name]) for name in self._moved)
+        then = {name: link.parents[link.before(stamp_ns)] for name, link in links}
+        return chain(self.parents | then if then else self.parents, parent, child)
 
     def moving(self, steps: Sequence[Step]) -> list[str]:
         """Return the chain's links that are not static."""
@@ -160,6 +189,10 @@ class TransformBuffer:
     def newest(self, steps: Sequence[Step]) -> float:
         """Return the latest stamp that every link has reached."""
         return min((self.stamps(link)[-1] for link in self.moving(steps)), default=math.inf)
+
+    def oldest(self, steps: Sequence[Step]) -> int:
+        """Return the first stamp by which every link had begun."""
+        return max(self.stamps(link)[0] for link in self.moving(steps))
 
     def delay(self, steps: Sequence[Step]) -> float:
         """Return the seconds beyond MAX_GAP that the chain's slowest link may take."""

@@ -9,7 +9,6 @@ from evidential_pose.geometry.tf import (
     Transform,
     TransformBuffer,
     Unknown,
-    chain,
     frame_pair,
     missing_link,
 )
@@ -68,7 +67,7 @@ class CameraJoin:
         """A camera pose that comes too late to be interpolated is not waited for."""
         overdue = waited > MAX_GAP
         buffer, pair = self.buffer, self.frames_for(frame.frame_id)
-        if not pair or (steps := chain(buffer.parents, *pair)) is None:
+        if not pair or (steps := buffer.chain(*pair, frame.stamp_ns)) is None:
             problem = missing_link(buffer.parents, *pair) if pair else "none has come"
         elif isinstance(pose := buffer.lookup(steps, frame.stamp_ns), Unknown):
             behind = (frame.stamp_ns - buffer.newest(steps)) / NS_PER_SECOND

@@ -28,11 +28,19 @@ def _found(header: Any, message: Any) -> Iterator[_Found]:
     for pose in getattr(message, "poses", ()):
         yield _Found(0.0, "", "", pose_part(SimpleNamespace(header=header, pose=pose)))
     for detection in getattr(message, "detections", ()):
+        name, box = (
+            getattr(detection, "id", ""),
+            SimpleNamespace(header=header, pose=detection.bbox.center),
+        )
+        if not detection.results:
+            yield _Found(0.0, "", name, pose_part(box))
         for result in detection.results:
             hypothesis = getattr(result, "hypothesis", result)  # Before Galactic it was flat.
             label = str(hypothesis.class_id if hypothesis is not result else result.id)
             part = covariant_part(header, result.pose)
-            yield _Found(hypothesis.score, label, getattr(detection, "id", ""), part)
+            if not any(part.values[:6]):  # Some detectors fill in only the box.
+                part = part._replace(values=pose_part(box).values)
+            yield _Found(hypothesis.score, label, name, part)
 
 
 class ArrayFollower:

@@ -14,6 +14,10 @@ ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "bgr8": ("u1", 3, slice(2, None, -1)),
     "rgba8": ("u1", 4, slice(3)),
     "bgra8": ("u1", 4, slice(2, None, -1)),
+    "8UC1": ("u1", 1, 0),
+    "8UC3": ("u1", 3, slice(2, None, -1)),  # As OpenCV orders them.
+    "8UC4": ("u1", 4, slice(2, None, -1)),
+    "mono16": ("u2", 1, 0),
     "16UC1": ("u2", 1, 0),
     "32FC1": ("f4", 1, 0),
 }
@@ -63,10 +67,15 @@ def compressed_image_part(message: Any) -> Part:
         message.header.frame_id,
         bytes(message.data),
     )
-    if message.format.startswith("16UC1; compressedDepth"):
-        data = data[DEPTH_HEADER:]
     try:
-        return Part(stamp_ns, decode(data), frame_id)
+        if "compressedDepth" not in message.format:
+            return Part(stamp_ns, decode(data), frame_id)
+        depth = decode(data[DEPTH_HEADER:])
+        if message.format.startswith("32FC1"):  # It is stored as a quantised inverse; 0 is none.
+            gain, offset = np.frombuffer(data, "<f4", 2, 4)
+            with np.errstate(all="ignore"):
+                depth = np.where(depth > 0, gain / (depth - offset), 0).astype(np.float32)
+        return Part(stamp_ns, depth, frame_id)
     except OSError:
         return Part(
             stamp_ns,

@@ -8,6 +8,7 @@ import numpy as np
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import only_on, supplied
+from evidential_pose.limits import MAX_STAMP_NS
 from evidential_pose.messages import cdr
 from evidential_pose.runtime.estimates import Estimate
 from evidential_pose.settings import Tolerance
@@ -80,7 +81,7 @@ def serialise_markers(estimate: Estimate, tolerance: Tolerance) -> bytes:
 
     put("I", len(found))
     for shape in found:
-        put("iI", *divmod(estimate.stamp_ns, 10**9))
+        put("iI", *divmod(estimate.stamp_ns if abs(estimate.stamp_ns) < MAX_STAMP_NS else 0, 10**9))
         text(estimate.frame_id)
         text(shape.name)
         put("3i", 0, shape.kind, ADD)

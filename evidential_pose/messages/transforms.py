@@ -1,11 +1,10 @@
 """Follow a pair of frames through /tf, causally, as the messages come."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from evidential_pose.geometry.tf import (
-    Step,
     Transform,
     TransformBuffer,
     Unknown,
@@ -19,6 +18,11 @@ from evidential_pose.runtime.reasons import Kind, Reason
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 STATIC_TOPIC = "/tf_static"
+
+
+def static_topics(topic: str) -> list[str]:
+    """Return where the static links of a topic such as /r1/tf may be. The first goes first."""
+    return list(dict.fromkeys([f"{topic}_static", STATIC_TOPIC]))
 
 
 def transforms_of(message: Any, *, static: bool) -> Iterator[Transform]:
@@ -46,9 +50,9 @@ class TransformFollower:
         way = self._buffer.parents, self._parent, self._child
         return "" if chain(*way) else missing_link(*way)
 
-    def add_static(self, message: Any) -> None:
-        """Take a message of /tf_static."""
-        for transform in transforms_of(message, static=True):
+    def add_static(self, transforms: Iterable[Transform]) -> None:
+        """Take those of /tf_static."""
+        for transform in transforms:
             self._buffer.add(transform)
 
     def __call__(self, message: Any) -> Sequence[Part]:
@@ -58,19 +62,32 @@ class TransformFollower:
         steps = chain(buffer.parents, self._parent, self._child) or []
         if not (moving := buffer.moving(steps)):
             return []
-        if steps == [Step(moving[-1], inverted=False)]:  # The screen judges it as it came.
-            own = (transform for transform in updated if transform.child == moving[-1])
-            return [Part(link.stamp_ns, link.values, self._parent) for link in own]
+        own = [transform for transform in updated if transform.child == moving[-1]]
         stamps, given = buffer.stamps(moving[-1]), self._given_ns
-        if not (end := bisect_right(stamps, buffer.newest(steps))):
-            return []
-        is_new_run = given is None or given - stamps[end - 1] > LOOP_NS
-        ready = stamps[end - 1 if is_new_run else bisect_right(stamps, given or 0) : end]
+        end = bisect_right(stamps, buffer.newest(steps))
+        if given is None or given - stamps[-1] > LOOP_NS:
+            given = None
+        start = (
+            bisect_left(stamps, buffer.oldest(steps))
+            if given is None
+            else bisect_right(stamps, given)
+        )
+        ready = list(stamps[start:end])
         self._given_ns = ready[-1] if ready else given
-        return [self._part(steps, stamp_ns) for stamp_ns in ready]
+        # The screen judges the pair's own link as it came.
+        direct = {t.stamp_ns: t for t in own if (t.parent, t.child) == (self._parent, self._child)}
+        # A straggler is passed on too, so that the screen counts it.
+        late = [link.stamp_ns for link in own if given is not None and link.stamp_ns <= given]
+        return [
+            Part(stamp, direct[stamp].values, self._parent)
+            if stamp in direct
+            else self._part(stamp)
+            for stamp in late + ready
+        ]
 
-    def _part(self, steps: Sequence[Step], stamp_ns: int) -> Part:
-        pose = self._buffer.lookup(steps, stamp_ns)
+    def _part(self, stamp_ns: int) -> Part:
+        steps = self._buffer.chain(self._parent, self._child, stamp_ns)
+        pose = self._buffer.lookup(steps, stamp_ns) if steps else Unknown(self._child)
         if isinstance(pose, Unknown):
             fault = Reason(Kind.LOST, f"the link to {pose.link} has no pose for this time")
             return Part(stamp_ns, (0.0,) * 7, self._parent, fault)

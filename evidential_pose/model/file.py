@@ -119,7 +119,7 @@ def load_model(path: PathLike) -> Model:
     if str(path) == untrained.NAME:
         return untrained_model()
     try:
-        file = Path(path).open("rb")  # noqa: SIM115
+        file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise ModelError(
             f"cannot read the model {path}: {error.strerror}; `evidential-pose train` writes one"

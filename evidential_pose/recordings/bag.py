@@ -18,11 +18,16 @@ from evidential_pose.messages.decoders import (
     decoder_for,
     split_source,
 )
-from evidential_pose.messages.detections import DETECTIONS
+from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.parts import Part
-from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
-from evidential_pose.recordings.definitions import deserialiser, types_of
+from evidential_pose.messages.transforms import (
+    TF_MESSAGE,
+    TransformFollower,
+    static_topics,
+    transforms_of,
+)
+from evidential_pose.recordings.definitions import converter, deserialiser
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
 from evidential_pose.recordings.tf_log import TfLog
@@ -49,7 +54,7 @@ class Bag:
 
     def candidates(self, role: str) -> list[str]:
         """Return the topics whose type can serve a role."""
-        kinds = {*DECODERS[role], *[DETECTIONS] * (role in POSE_ROLES)}
+        kinds = {*DECODERS[role], *ARRAYS * (role in POSE_ROLES)}
         return sorted(topic for topic, kind in self.types.items() if kind in kinds)
 
     def default(self, role: str, taken: Mapping[str, str]) -> str | None:
@@ -60,6 +65,8 @@ class Bag:
         topics = [topic for topic in self.candidates(role) if topic not in used]
         if role in ("pose", "reference"):
             topics = [t for t in topics if bool(REFERENCE_NAMES.search(t)) == (role == "reference")]
+        # A localiser's particle cloud is a PoseArray too, so one serves only if nothing else does.
+        topics = [topic for topic in topics if self.types[topic] != POSE_ARRAY] or topics
         if len(topics) > 1:
             raise RecordingError(f"{self.path}: choose one of {', '.join(topics)} with --{role}")
         return next(iter(topics), None)
@@ -86,10 +93,10 @@ class Bag:
         """
         listeners: list[tuple[str | None, Listener]] = []
         finishers: dict[str, Callable[[], Series]] = {}
-        static = self._topic(STATIC_TOPIC)
         for key, name in names.items():
             role, topic, selector = key.split()[0], self._topic(name), split_source(name)[1]
             kind = self.types[topic or ""]
+            static = next(filter(None, map(self._topic, static_topics(topic or ""))), None)
             decoder = decoder_for(role, kind, selector)
             if decoder is None:
                 raise RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")
@@ -133,7 +140,7 @@ class Bag:
     def tf_log(self, name: str) -> TfLog:
         """Return the transforms that `read` collected for a source, if they join its frames."""
         log = self._logs[self._topic(name)]
-        log.steps(f"{self.path}: {name}", split_source(name)[1])
+        log.check(f"{self.path}: {name}", split_source(name)[1])
         return log
 
     def visit(self, listeners: list[tuple[str | None, Listener]]) -> None:
@@ -155,10 +162,8 @@ class Bag:
     def serialised(self) -> Iterator[tuple[str, int, bytes]]:
         """Yield every message as (topic, log time, CDR bytes)."""
         for topic, arrival_ns, data in self.storage.messages(self.types):
-            if self.storage.is_ros1:
-                store = types_of(self.storage.topics[topic])
-                data = bytes(store.ros1_to_cdr(data, self.types[topic]))
-            yield topic, arrival_ns, data
+            is_old = self.storage.is_ros1
+            yield topic, arrival_ns, converter(self.storage.topics[topic])(data) if is_old else data
 
 
 class _ImageReader:
@@ -190,7 +195,7 @@ def _collect(decoder: Decoder, builder: SeriesBuilder, arrival_ns: int, message:
 
 
 def _collect_static(follower: TransformFollower, _: int, message: Any) -> None:
-    follower.add_static(message)
+    follower.add_static(transforms_of(message, static=True))
 
 
 def _finish(decoder: Decoder, builder: SeriesBuilder) -> Series:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from evidential_pose.arrays import Ints
-from evidential_pose.geometry.tf import Transform, ancestors
+from evidential_pose.geometry.tf import Transform
 from evidential_pose.messages.camera import CameraJoin, own_transform
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.tf_log import TfLog
@@ -20,9 +20,8 @@ def with_cameras(
 ) -> Frames:
     """Return the frames with their cameras, or with the reason that one has none."""
     if isinstance(source, TfLog):
-        ends = {*selector.split(":"), *(frames.frame_ids or ())}
-        links = {link for end in ends for link in ancestors(source.parents, end.lstrip("/"))[:-1]}
-        join, transforms = CameraJoin(selector), source.replay(sorted(links))
+        ends = {end.lstrip("/") for end in (*selector.split(":"), *set(frames.frame_ids or ()))}
+        join, transforms = CameraJoin(selector), source.replay(source.above(ends))
     else:
         join, transforms = CameraJoin(), ((at, own_transform(part)) for at, part in source.parts())
     bare = Frames(frames.stamps_ns, frame_ids=frames.frame_ids, faults=frames.faults)

@@ -73,6 +73,17 @@ def deserialiser(topic: Topic, is_ros1: bool) -> Callable[[bytes], Any]:
     return partial(read, typename=topic.message_type)
 
 
+@cache
+def converter(topic: Topic) -> Callable[[bytes], bytes]:
+    """Return the function from a ROS 1 message's bytes to ROS 2's, whose header has no `seq`."""
+    store, header = get_typestore(Stores.EMPTY), "std_msgs/msg/Header"
+    ros2 = {
+        name: standard_types().fielddefs[name] for name in (header, "builtin_interfaces/msg/Time")
+    }
+    store.register(types_of(topic).fielddefs | ros2)
+    return lambda data: bytes(store.ros1_to_cdr(data, topic.message_type))
+
+
 def has_header(topic: Topic) -> bool:
     """Say whether the topic's messages start with a header."""
     try:

@@ -18,7 +18,7 @@ from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.definitions import has_header, header_stamp
 from evidential_pose.recordings.reading import open_container
 from evidential_pose.recordings.suggestion import suggested_options
-from evidential_pose.recordings.text import DEFAULT_FILES, TextFolder
+from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
 from evidential_pose.recordings.tf_log import TfLog
 
 
@@ -99,16 +99,17 @@ def _of_bag(bag: Bag) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] |
 
 def _of_folder(folder: TextFolder) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] | None]:
     topics = {}
-    for role, name in DEFAULT_FILES.items():
-        if folder.has(name) and role == "image":
+    for role in DEFAULT_FILES:
+        name = folder.default(role, {})
+        if name and role == "image":
             stamps = folder.image_files(name)[0]
             topics[name] = _entry(IMAGE, stamps, stamps)
-        elif folder.has(name):
+        elif name:
             series = folder.read({role: name}, MAX_IMAGE_SIDE)[role]
             topics[name] = _entry(series.message_type, series.times_ns, series.times_ns)
     if not topics:
         folder.notes.append(f"it has no bag and none of {', '.join(DEFAULT_FILES.values())}")
-    missing = [] if folder.has(DEFAULT_FILES["reference"]) else ["--reference", "TRUE_POSE"]
+    missing = [] if folder.default("reference", {}) else ["--reference", "TRUE_POSE"]
     return topics, [], missing if topics else None
 
 

@@ -11,7 +11,7 @@ from evidential_pose.messages import cdr
 from evidential_pose.messages.decoders import DECODERS
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.series import Series
-from evidential_pose.recordings.text import TextFolder
+from evidential_pose.recordings.text.folder import TextFolder
 
 TICK_NS = 10_000_000
 LONGEST_PAUSE_NS = 3600 * 10**9

@@ -22,13 +22,17 @@ from evidential_pose.recordings.lineup.faults import stamp_faults
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
-from evidential_pose.recordings.text import DEFAULT_FILES, TextFolder
+from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
+from evidential_pose.recordings.text.formats import W_FIRST
+from evidential_pose.recordings.text.order import has_w_first
 from evidential_pose.recordings.tf_log import TfLog
 from evidential_pose.runtime.frames import Frames
+from evidential_pose.runtime.images import ImageFormat
 from evidential_pose.runtime.reasons import NO_REASON
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
+TEXT_SUFFIXES = (".tum", ".csv", ".txt", ".tsv")
 INPUT_ROLES = ("pose", "image", "features")
 """The first that is present sets the frames' stamps."""
 
@@ -38,12 +42,12 @@ def open_container(path: PathLike) -> Bag | TextFolder:
     path = Path(path)
     if not path.exists():
         raise RecordingError(f"{path} does not exist; name a bag or a folder with estimate.tum")
-    if path.suffix.lower() in (".tum", ".csv", ".txt") and path.is_file():
-        raise RecordingError(f"{path} is one text file; name the folder that holds it")
     try:
-        is_text = path.is_dir() and any(map(TextFolder(path).has, DEFAULT_FILES.values()))
-        is_bag = not is_text and (path.is_file() or storage_files(path))
-        return Bag(path) if is_bag else TextFolder(path)
+        if path.is_file():
+            return TextFolder(path) if path.suffix.lower() in TEXT_SUFFIXES else Bag(path)
+        folder = TextFolder(path)
+        has_inputs = any(folder.has(DEFAULT_FILES[role]) for role in INPUT_ROLES)
+        return Bag(path) if not has_inputs and storage_files(path) else folder
     except OSError as error:
         raise RecordingError(f"cannot read {path}: {error.strerror}") from error
 
@@ -61,10 +65,14 @@ def read_recording(
     with closing(open_container(path)) as container:
         names = _choose(container, sources or Sources(), like, reference, for_backbone)
         plain = {role: name.removeprefix(STILL) for role, name in names.items()}
+        files = {r: _file_for(container, n) for r, n in plain.items() if not container.has(n)}
+        plain = {role: name for role, name in plain.items() if role not in files}
         may_crop = (like.crop if like else for_backbone) and {"pose", "image"} <= names.keys()
         intrinsics = container.intrinsics(names["image"]) if may_crop else None
-        side = MAX_CROPPED_SIDE if intrinsics else image_size
-        streams = container.read(plain, (like and like.image) or side)
+        size = (like and like.image) or (MAX_CROPPED_SIDE if intrinsics else image_size)
+        streams = container.read(plain, size)
+        streams |= {role: _read_file(container, role, file, size) for role, file in files.items()}
+        _check_order(container.path, streams)
         camera: Series | TfLog | None = streams.get("camera")
         if "camera" in names and not camera and isinstance(container, Bag):
             camera = container.tf_log(names["camera"])
@@ -85,13 +93,59 @@ def read_recording(
     return Recording(
         container.path,
         frames,
-        Sources(**names),
+        Sources(**{role: _remembered(name, role in files) for role, name in names.items()}),
         {role: series.message_type for role, series in inputs.items()},
         feature_names,
         streams.get("reference"),
         (*container.notes, *stamp_faults(lead.times_ns, lead.arrivals_ns)),
         camera_type,
     )
+
+
+def _file_for(container: Bag | TextFolder, name: str) -> str:
+    """Return a source that is a file in a bag's folder, or else from the working directory."""
+    file, selector = split_source(name)
+    places = container.path / file, Path(file).expanduser()
+    found = next((place for place in places if place.is_file()), None)
+    return f"{found.resolve()}:{selector}" if found else ""
+
+
+def _is_own(container: Bag | TextFolder, name: str) -> bool:
+    """A file from elsewhere belongs to another recording, and is not taken unasked."""
+    file = Path(split_source(name)[0])
+    if isinstance(container, Bag) and container.has(name):
+        return True
+    is_inside = not file.is_absolute() and ".." not in file.parts and container.path.is_dir()
+    return is_inside and (container.has(name) or (container.path / file).is_file())
+
+
+def _remembered(name: str, is_file: bool) -> str:
+    """A model keeps a file's name, but not its place."""
+    still, (file, selector) = STILL * name.startswith(STILL), split_source(name.removeprefix(STILL))
+    return f"{still}{Path(file).name}:{selector}".removesuffix(":") if is_file else name
+
+
+def _read_file(
+    container: Bag | TextFolder, role: str, source: str, image_size: ImageFormat | int
+) -> Series:
+    folder = TextFolder(Path(split_source(source)[0]))
+    series = folder.read({role: source}, image_size)[role]
+    container.notes += folder.notes
+    return series
+
+
+def _check_order(path: Path, streams: Mapping[str, Series]) -> None:
+    """Refuse a file without a header whose w is first, or may well be."""
+    for role, series in streams.items():
+        other = streams.get({"pose": "reference", "reference": "pose"}.get(role, ""))
+        where = f"{path}: {series.name.removesuffix(':')}"
+        if series.is_order_assumed and other and has_w_first(series, other):
+            raise RecordingError(
+                f"{where} fits {other.name.removesuffix(':')} only with the quaternion's w first; "
+                f"add the header row `{W_FIRST}`"
+            )
+        if series.refusal:
+            raise RecordingError(f"{where}: {series.refusal}")
 
 
 def _choose(
@@ -110,7 +164,7 @@ def _choose(
     names = {role: name for role, name in sources if name and role in roles}
     for role in roles:
         remembered = like and getattr(like.sources, role)
-        if role not in names and remembered and container.has(remembered.removeprefix(STILL)):
+        if role not in names and remembered and _is_own(container, remembered.removeprefix(STILL)):
             names[role] = remembered
     for role in sorted(roles, key=lambda role: role == "image"):
         # Most bags hold a camera's images, so they count only if asked for or if nothing else does.
@@ -131,7 +185,7 @@ def _choose(
                     f"name one with --{role}"
                 )
             names.pop(role, None)
-        elif container.has(name.removeprefix(STILL)):
+        elif container.has(plain := name.removeprefix(STILL)) or _file_for(container, plain):
             names[role] = name
         else:
             raise RecordingError(f"{container.path} has no {name}; {container.choices(role)}")

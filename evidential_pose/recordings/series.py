@@ -39,6 +39,10 @@ class Series:
     child_frame_ids: list[str] | None = None
     covariances: NDArray[Any] | None = None
     twist_covariances: NDArray[Any] | None = None
+    is_order_assumed: bool = False
+    """It comes from a file that does not say where the quaternion's w is."""
+    refusal: str = ""
+    """Why that order cannot be assumed."""
 
     @property
     def times_ns(self) -> Ints:

@@ -11,6 +11,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -116,6 +117,12 @@ class Storage:
             files = storage_files(self.path)
             if len({re.sub(r"_\d+\.", ".", f.name).removesuffix(".zstd") for f in files}) > 1:
                 raise RecordingError(f"{self.path} holds several bags; name each of its files")
+            numbers = [int(n[1]) for f in files if (n := re.search(r"_(\d{1,5})\.", f.name))]
+            self.notes += [
+                f"its files go from number {a} to {b}, so what lay between them is missing"
+                for a, b in pairwise(numbers)
+                if b > a + 1
+            ]
             return files, None
         content = content["rosbag2_bagfile_information"]
         files = [self.path / Path(name).name for name in content["relative_file_paths"]]

@@ -3,7 +3,8 @@
 import re
 
 from evidential_pose.geometry.tf import ancestors
-from evidential_pose.messages.detections import DETECTIONS
+from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY
+from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
 from evidential_pose.recordings.definitions import deserialiser
 from evidential_pose.recordings.tf_log import TfLog
@@ -15,11 +16,12 @@ def suggested_options(bag: Bag, tf: TfLog) -> list[str] | None:
     """Return options for `train`, or None if the bag has no input."""
     parents = {
         topic + ":TARGET" * (bag.types[topic] == DETECTIONS): _first_frame_id(bag, topic)
-        for topic in bag.candidates("pose")
+        for topic in sorted(bag.candidates("pose"), key=lambda t: bag.types[t] == POSE_ARRAY)
     }
+    tf_topic = min((t for t, kind in bag.types.items() if kind == TF_MESSAGE), key=len, default="")
     moving = [link for link in tf.parents if link not in tf.static]
     for link in sorted(moving, key=lambda link: ancestors(tf.parents, link)[::-1]):
-        parents[f"/tf:{tf.parents[link]}:{link}"] = tf.parents[link]
+        parents[f"{tf_topic}:{tf.parents[link]}:{link}"] = tf.parents[link]
     references = list(filter(REFERENCE_NAMES.search, parents))
     cameras = [name for name in filter(CAMERA_NAMES.search, parents) if name not in references]
     others = [name for name in parents if name not in references + cameras]
@@ -31,12 +33,12 @@ def suggested_options(bag: Bag, tf: TfLog) -> list[str] | None:
         return None
     if pose:
         elsewhere = (name for name in cameras if parents[name] != parents[pose])
-        options["--camera"] = _on_tf(tf, parents[pose]) or next(elsewhere, None)
+        options["--camera"] = _on_tf(tf, tf_topic, parents[pose]) or next(elsewhere, None)
         references.sort(key=lambda name: parents[name] != parents[pose])
         # A reference in another frame is of use only through the camera's pose in that frame.
         ours, theirs = parents[pose], parents[references[0]] if references else ""
         if ours != theirs and theirs in ancestors(tf.parents, ours) and options["--camera"]:
-            options["--camera"] = f"/tf:{theirs}:{ours}"
+            options["--camera"] = f"{tf_topic}:{theirs}:{ours}"
         elif (
             ours and theirs and ours != theirs and parents.get(options["--camera"] or "") != theirs
         ):
@@ -53,8 +55,8 @@ def _first_frame_id(bag: Bag, topic: str) -> str:
     return str(first.header.frame_id).lstrip("/") if first else ""
 
 
-def _on_tf(tf: TfLog, frame: str) -> str | None:
+def _on_tf(tf: TfLog, topic: str, frame: str) -> str | None:
     """Return the source of a frame that moves on /tf. `odom` never jumps, as `map` does."""
     line = ancestors(tf.parents, frame)
     line = line[: line.index("odom") + 1] if "odom" in line else line
-    return f"/tf:{line[-1]}:{frame}" if set(line[:-1]) - tf.static else None
+    return f"{topic}:{line[-1]}:{frame}" if set(line[:-1]) - tf.static else None

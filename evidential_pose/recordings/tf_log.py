@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from evidential_pose.geometry.tf import (
     Transform,
     TransformBuffer,
     Unknown,
-    chain,
     frame_pair,
     missing_link,
 )
@@ -21,11 +21,18 @@ from evidential_pose.messages.transforms import TF_MESSAGE, transforms_of
 from evidential_pose.recordings.series import Series, SeriesBuilder
 
 
+def _fastest(buffer: TransformBuffer, steps: tuple[Step, ...]) -> set[int]:
+    """Return the stamps of the chain's link that has the most."""
+    links = buffer.moving(steps) or [steps[-1].link]
+    return max((set(buffer.stamps(link)) for link in links), key=len)
+
+
 class TfLog:
     """The messages of /tf and /tf_static."""
 
     def __init__(self) -> None:
         self.parents: dict[str, str] = {}
+        self._earlier: dict[str, set[str]] = {}
         self.static: set[str] = set()
         self.links: dict[str, SeriesBuilder] = {}
 
@@ -33,42 +40,66 @@ class TfLog:
         """Take a TFMessage."""
         for parent, child, stamp_ns, values, _ in transforms_of(message, static=static):
             self.parents[child] = parent
+            self._earlier.setdefault(child, set()).add(parent)
             if child not in self.links:
                 self.links[child] = SeriesBuilder(child, TF_MESSAGE)
-            self.links[child].add(arrival_ns, Part(stamp_ns, values))
+            self.links[child].add(arrival_ns, Part(stamp_ns, values, parent))
             if static:
                 self.static.add(child)
 
-    def steps(self, name: str, selector: str) -> list[Step]:
-        """Return the chain of `PARENT:CHILD`, or say where it breaks."""
-        way = self.parents, *frame_pair(selector)
-        if (steps := chain(*way)) is None:
-            raise RecordingError(f"{name}: {missing_link(*way)}")
-        return steps
+    def above(self, frames: Iterable[str]) -> list[str]:
+        """Return the links that these frames have hung from, at any time."""
+        found, waiting = set[str](), list(frames)
+        while waiting:
+            if (frame := waiting.pop()) in self._earlier and frame not in found:
+                found.add(frame)
+                waiting += self._earlier[frame]
+        return sorted(found)
+
+    def check(self, name: str, selector: str) -> None:
+        """Say where the chain of `PARENT:CHILD` breaks, if it never holds."""
+        pair = frame_pair(selector)
+        up, down = (
+            {end, *(p for link in self.above([end]) for p in self._earlier[link])} for end in pair
+        )
+        if not up & down:
+            raise RecordingError(f"{name}: {missing_link(self.parents, *pair)}")
 
     def replay(self, links: Iterable[str]) -> Iterator[tuple[int, Transform]]:
         """Yield these links' transforms with their times of arrival. Static ones come first."""
 
         def of(link: str) -> Iterator[tuple[int, Transform]]:
             static = link in self.static
-            for arrival_ns, part in self.links[link].build().parts():
-                transform = Transform(
-                    self.parents[link], link, part.stamp_ns or 0, part.values, static
-                )
-                yield 0 if static else arrival_ns, transform
+            for row, (arrival_ns, part) in enumerate(self.links[link].build().parts()):
+                transform = Transform(part.frame_id, link, part.stamp_ns or 0, part.values, static)
+                yield 0 if static and not row else arrival_ns, transform
 
         return heapq.merge(*map(of, links), key=lambda event: event[0])
 
     def series(self, name: str, selector: str) -> Series:
         """Return the pair's pose at the stamps of its fastest link; NaN where a link is unknown."""
-        steps, buffer = self.steps(name, selector), TransformBuffer(kept=None)
-        for _, transform in self.replay(link for link, _ in steps):
+        self.check(name, selector)
+        pair, buffer = frame_pair(selector), TransformBuffer(kept=None)
+        for _, transform in self.replay(links := self.above(pair)):
             buffer.add(transform)
-        moving = buffer.moving(steps)
-        stamps = max(map(buffer.stamps, moving or [steps[0].link]), key=len)
-        found = (buffer.lookup(steps, stamp_ns) for stamp_ns in stamps)
-        values = np.array([[np.nan] * 7 if isinstance(pose, Unknown) else pose for pose in found])
-        times, frames = np.array(stamps), [frame_pair(selector)[0]] * len(stamps)
+        # Each way that the two were joined has a fastest link of its own.
+        fastest, values, stamps = cache(partial(_fastest, buffer)), [], []
+        for stamp_ns in sorted({stamp for link in links for stamp in buffer.stamps(link)}):
+            steps = tuple(buffer.chain(*pair, stamp_ns) or ())
+            if steps and stamp_ns in fastest(steps):
+                pose = buffer.lookup(steps, stamp_ns)
+                values.append([np.nan] * 7 if isinstance(pose, Unknown) else pose)
+                stamps.append(stamp_ns)
+        if not stamps:
+            raise RecordingError(f"{name}: the two frames are never joined")
+        moving = buffer.moving(buffer.chain(*pair, stamps[0]) or ()) or np.ptp(values, 0).any()
+        times, frames = np.array(stamps), [pair[0]] * len(stamps)
         return Series(
-            name, TF_MESSAGE, times, times, values, frame_ids=frames, is_constant=not moving
+            name,
+            TF_MESSAGE,
+            times,
+            times,
+            np.array(values),
+            frame_ids=frames,
+            is_constant=not moving,
         )

@@ -1,20 +1,20 @@
 """The camera's pose, live: from `input/camera`, or from /tf."""
 
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from evidential_pose.errors import RosError, SettingsError
+from evidential_pose.geometry.tf import Transform
 from evidential_pose.messages.camera import CameraJoin, own_transform
 from evidential_pose.messages.decoders import DECODERS, split_source
-from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, transforms_of
+from evidential_pose.messages.transforms import TF_MESSAGE, transforms_of
 from evidential_pose.model.inputs import POSE_STAMPED, InputDescription
 from evidential_pose.ros.parameters import declare_fixed
-from evidential_pose.ros.runtime import STATIC, message_class, take
+from evidential_pose.ros.runtime import listen_to_static, message_class, take
 from evidential_pose.runtime.frames import Frame
 
 TOPIC = "input/camera"
@@ -73,7 +73,7 @@ class CameraInput:
     def tick(self) -> None:
         """Give up on overdue frames, and switch to another usable type if only that is offered."""
         self._release(time.time_ns())
-        if self._plain and not self._plain.get_publisher_count():
+        if self._plain and not self._node.count_publishers(self._plain.topic_name):
             publishers = self._node.get_publishers_info_by_topic(self._plain.topic_name)
             offered = PLAIN_TYPES & {publisher.topic_type for publisher in publishers}
             if offered and self._kind not in offered:
@@ -90,14 +90,12 @@ class CameraInput:
         self._kind, self._plain = kind, self._subscribe(kind, TOPIC, QOS, feed)
 
     def _listen_to_tf(self, topic: str) -> None:
-        def feed(static: bool, message: Any) -> None:
-            for transform in transforms_of(message, static=static):
+        def add(transforms: Iterable[Transform]) -> None:
+            for transform in transforms:
                 self._join.buffer.add(transform)
 
-        self._subscribe(TF_MESSAGE, topic, QOS, partial(feed, False))
-        self._subscribe(
-            TF_MESSAGE, topic.removesuffix("/tf") + STATIC_TOPIC, STATIC, partial(feed, True)
-        )
+        self._subscribe(TF_MESSAGE, topic, QOS, lambda tf: add(transforms_of(tf, static=False)))
+        listen_to_static(self._node, topic, add)
 
     def _subscribe(
         self, kind: str, topic: str, qos: QoSProfile, feed: Callable[[Any], None]

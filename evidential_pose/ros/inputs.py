@@ -16,12 +16,12 @@ from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollowe
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
-from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE, TransformFollower
+from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
 from evidential_pose.ros.parameters import declare_fixed
-from evidential_pose.ros.runtime import STATIC, message_class, take
+from evidential_pose.ros.runtime import listen_to_static, message_class, subscribe, take
 from evidential_pose.ros.travel import travel_input
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.freshness import LEAST_TIMEOUT
@@ -56,6 +56,8 @@ class Inputs:
         self._selectors = {"image": ""}
         for role, (name, meaning) in SELECTORS.items():
             remembered = split_source(getattr(trained.sources, role) or "")[1]
+            if role == "pose" and trained.types.get(role) not in (TF_MESSAGE, *ARRAYS):
+                remembered = ""  # It chose a body in a file.
             self._selectors[role] = declare_fixed(node, name, "", meaning) or remembered
         if (
             "pose" in self._types
@@ -96,7 +98,7 @@ class Inputs:
 
     def have_publishers(self) -> bool:
         """Say whether every topic still has one."""
-        return all(s.get_publisher_count() for s in self._subscriptions.values())
+        return all(self._node.count_publishers(s.topic_name) for s in self._subscriptions.values())
 
     def has_stood(self, stride: Floats | None) -> bool:
         """Say whether the robot is known to have stayed within a stride since the last input."""
@@ -113,6 +115,8 @@ class Inputs:
 
     def tick(self) -> None:
         """Release overdue frames, and look for other types on topics that are silent."""
+        for backlog in self._backlogs.values():
+            backlog.note_awake()
         if self.camera:
             self.camera.tick()
         if time.monotonic_ns() - min(self._heard_ns.values()) > LEAST_TIMEOUT * NS_PER_SECOND:
@@ -153,15 +157,11 @@ class Inputs:
             raise SettingsError(f"a {kind} cannot give the {role}; remap it, or set feature_fields")
         if isinstance(decoder, TransformFollower):
             self._follower = decoder
-            self._node.create_subscription(
-                message_class(kind), STATIC_TOPIC, decoder.add_static, STATIC
-            )
             topic = "/tf" if self._node.resolve_topic_name(topic).endswith(topic) else topic
+            listen_to_static(self._node, topic, decoder.add_static)
         qos = QoSProfile(depth=DEPTHS[role], reliability=ReliabilityPolicy.BEST_EFFORT)
         self._decoders[role] = decoder
-        return self._node.create_subscription(
-            message_class(kind), topic, partial(self._wake, role), qos
-        )
+        return subscribe(self._node, kind, topic, qos, partial(self._wake, role))
 
     def _wake(self, role: str, message: Any, info: dict[str, Any]) -> None:
         self._receive(role, message, info)
@@ -182,7 +182,7 @@ class Inputs:
     def _receive(self, role: str, message: Any, info: dict[str, Any]) -> None:
         decoder = self._decoders[role]
         # Sequence numbers belong to one publisher, and /tf has many.
-        if (number := info["publication_sequence_number"]) and decoder is not self._follower:
+        if (number := info.get("publication_sequence_number")) and decoder is not self._follower:
             if (skipped := number - self._numbers.get(role, number) - 1) > 0:
                 self._missed(skipped)
             self._numbers[role] = number
@@ -195,7 +195,9 @@ class Inputs:
         for part in parts:
             self._heard_ns[role] = sent_ns = self._backlogs[role].sent_ns(info)
             # The time of reception still pairs messages that waited in a queue.
-            self._pair(role, Arrival(info["received_timestamp"] or time.time_ns(), part, sent_ns))
+            self._pair(
+                role, Arrival(info.get("received_timestamp") or time.time_ns(), part, sent_ns)
+            )
 
     def _pair(self, role: str, arrival: Arrival) -> None:
         for group in self._pairing.add(role, arrival):

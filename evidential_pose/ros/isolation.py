@@ -22,3 +22,5 @@ def isolate(environment: MutableMapping[str, str]) -> None:
         FASTDDS_BUILTIN_TRANSPORTS="SHM",
         ROS_DOMAIN_ID=str(120 + os.getpid() % 100),
     )
+    if environment.get("ROS_DISTRO") == "humble":  # Its Fast DDS may not know those settings.
+        environment["ROS_LOCALHOST_ONLY"] = "1"

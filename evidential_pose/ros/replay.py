@@ -1,6 +1,7 @@
 """Publish a recording on live topics."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 
@@ -41,7 +42,10 @@ def replay(
     for topic, kind in playback.types.items():
         try:
             qos = STATIC if topic.endswith(("tf_static", "/takeover")) else 100
-            publishers[topic] = node.create_publisher(message_class(kind), topic, qos)
+            legal = re.sub(r"[^\w/~]", "_", topic)  # ROS 1 allowed more.
+            publishers[topic] = node.create_publisher(message_class(kind), legal, qos)
+            if legal != topic:
+                logger.warning("%s is published as %s", topic, legal)
         except (RosError, InvalidTopicNameException) as error:
             logger.warning("%s is left out: %s", topic, error)
     if not publishers:

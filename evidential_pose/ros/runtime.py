@@ -1,19 +1,29 @@
-"""Start and stop rclpy, and find message classes by name."""
+"""Start and stop rclpy, and hide what differs between its releases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
 import rclpy
-from rclpy.event_handler import PublisherEventCallbacks
 from rclpy.node import Node
 from rclpy.publisher import Publisher
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from rclpy.signals import SignalHandlerOptions
+from rclpy.subscription import Subscription
 
 from evidential_pose.errors import RosError
+from evidential_pose.geometry.tf import Transform
+from evidential_pose.messages.transforms import TF_MESSAGE, static_topics, transforms_of
 
+try:
+    from rclpy.event_handler import PublisherEventCallbacks
+except ImportError:  # Humble.
+    from rclpy.qos_event import PublisherEventCallbacks
+
+HAS_INFO = hasattr(Subscription, "CallbackType")
+"""Whether a callback can be told a message's times. On Humble it cannot."""
 HEARTBEAT = 0.1
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
@@ -47,8 +57,39 @@ def lean_publisher(node: Node, kind: str, topic: str, qos: QoSProfile | int) -> 
     return node.create_publisher(message_class(kind), topic, qos, event_callbacks=events)
 
 
+def subscribe(
+    node: Node,
+    kind: str,
+    topic: str,
+    qos: QoSProfile,
+    receive: Callable[[Any, dict[str, Any]], None],
+) -> Subscription:
+    """Subscribe with a callback that takes a message and its info, which may be empty."""
+    callback = receive if HAS_INFO else lambda message: receive(message, {})
+    return node.create_subscription(message_class(kind), topic, callback, qos)
+
+
+def listen_to_static(node: Node, topic: str, add: Callable[[Iterable[Transform]], None]) -> None:
+    """Follow the static links of a /tf topic. Those of its namespace overrule the global ones."""
+    own: set[str] = set()
+
+    def receive(is_own: bool, message: Any) -> None:
+        found = list(transforms_of(message, static=True))
+        own.update(link.child for link in found if is_own)
+        add(link for link in found if is_own or link.child not in own)
+
+    for index, name in enumerate(static_topics(node.resolve_topic_name(topic))):
+        node.create_subscription(
+            message_class(TF_MESSAGE), name, partial(receive, not index), STATIC
+        )
+
+
 def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
-    """Return a waiting message and its info, without a round through the executor."""
+    """Return a waiting message and its info, without a round through the executor.
+
+    This is the one call outside rclpy's documented API. Every release's executor makes it, and on
+    Humble nothing else tells how long a message has waited.
+    """
     with subscription.handle:
         taken = subscription.handle.take_message(subscription.msg_type, False)
     return cast("tuple[Any, dict[str, Any]] | None", taken)

@@ -10,6 +10,7 @@ from evidential_pose.limits import (
     LOOP_NS,
     MAX_FEATURE,
     MAX_POSITION,
+    MAX_STAMP_NS,
     NEAR_ORIGIN,
     QUATERNION_SLACK,
 )
@@ -24,6 +25,7 @@ TILTED = 1e-4
 """Of a quaternion. A planar estimator has no roll or pitch at all."""
 LONGEST_LENS = 100.0
 """Image sizes. Intrinsics that add up to more are in pixels."""
+BAD_STAMP = Reason(Kind.INVALID, "the stamp is beyond what ROS can hold")
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
 
@@ -66,6 +68,8 @@ class Screen:
         trained = self._trained
         if frame.fault:
             return Reason.of(frame.fault)
+        if not -MAX_STAMP_NS <= frame.stamp_ns < MAX_STAMP_NS:
+            return BAD_STAMP
         if trained.image and frame.image is not None:
             frame = frame._replace(image=np.asarray(frame.image))
         pose = frame.pose if "pose" in trained.types else None

@@ -12,7 +12,7 @@ import evidential_pose as ep
 from evidential_pose.geometry import poses
 from evidential_pose.learning.sight.eye import resampling
 from evidential_pose.propagation import Propagation
-from evidential_pose.recordings.intrinsics import read_intrinsics
+from evidential_pose.recordings.text.intrinsics import read_intrinsics
 from evidential_pose.runtime.engines import Fastest
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
 from evidential_pose.runtime.images import intrinsics_of

@@ -97,8 +97,8 @@ def test_a_split_bag_without_metadata_whose_last_file_was_cut(tmp_path, storage,
     count = len(recording.frames)
     assert 100 < count < 300 if share else count == 50
     np.testing.assert_array_equal(recording.frames.poses, ESTIMATE[:count])
-    assert last.name in recording.notes[0]
-    assert "lost" in recording.notes[0]
+    assert last.name in recording.notes[-1]
+    assert "lost" in recording.notes[-1]
 
 
 def test_messages_still_in_a_databases_journal_are_read(tmp_path):

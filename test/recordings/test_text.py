@@ -36,6 +36,9 @@ def read(tmp_path, text, name="estimate.tum", **options):
         "\ufeff" + CLEAN,
         "# timestamp tx ty tz qx qy qz qw\n" + CLEAN,
         "2024 run of the left arm\n\n" + HEADER.upper() + CLEAN,
+        "id,"
+        + HEADER.replace(" ", ",")
+        + "".join('"1,0",' + r.replace(" ", ",") + "\n" for r in ROWS),
         HEADER + ROWS[0] + "\n" + HEADER + ROWS[1],
         "\n".join('"' + row.replace(" ", '","') + '"' for row in ROWS),
     ],
@@ -109,11 +112,6 @@ EUROC = "1403636579763555584,1.5,-2.25,3.0,0.8,0.0,0.6,0.0" + ",0.1" * 9 + "\n"
 def test_nanoseconds_and_other_column_orders(tmp_path, text):
     frames = read(tmp_path, text).frames
     assert (frames.stamps_ns.tolist(), frames.poses.tolist()) == ([1403636579763555584], VALUES[:1])
-
-
-def test_eight_bare_columns_in_nanoseconds_are_ambiguous(tmp_path):
-    with pytest.raises(RecordingError, match="add a header row"):
-        read(tmp_path, ROWS[0].replace(".", "", 1))
 
 
 def test_kitti_takes_its_times_from_beside_it(tmp_path):

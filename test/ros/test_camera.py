@@ -16,7 +16,7 @@ def listen_to_fixed(live, probe):
     listener = probe.node.create_subscription(
         live.PoseWithCovarianceStamped, "evidential_pose/pose_fixed", got.append, 1000
     )
-    probe.wait(listener.get_publisher_count)
+    probe.wait(lambda heard=listener: probe.hears(heard))
     return got
 
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.ros
 def listen(probe, kind, topic):
     got = []
     listener = probe.node.create_subscription(kind, f"evidential_pose/{topic}", got.append, 1000)
-    probe.wait(listener.get_publisher_count)
+    probe.wait(lambda heard=listener: probe.hears(heard))
     return got
 
 

@@ -214,6 +214,21 @@ def test_a_backbone_is_served_and_follows_the_live_intrinsics(live, crop_model_p
         assert_published(probe, expected)
 
 
+def test_a_stamp_that_overflows_is_invalid(live):
+    from visualization_msgs.msg import MarkerArray
+
+    with live.live_node("untrained") as probe:
+        drawn, publisher = [], probe.publisher(live.PoseStamped, "input/pose")
+        probe.node.create_subscription(MarkerArray, "evidential_pose/markers", drawn.append, 1)
+        message = calm_messages(live, 1)[0]
+        message.header.stamp.sec, message.header.stamp.nanosec = 2**31 - 1, 10**9
+        publisher.publish(message)
+        probe.wait_for_reason("invalid: the stamp")
+        drawn.clear()
+        probe.wait(lambda: len(drawn) > 1)
+        probe.send(publisher, calm_messages(live, 1)[0])
+
+
 def test_the_thesis_method_is_served(live, thesis_model_path, thesis_model):
     stamps, _, estimate = noisy_run(40, 20, bursts=False)
     with live.live_node(thesis_model_path) as probe:
@@ -250,7 +265,7 @@ def test_a_bag_replays_with_a_clock_into_fields_of_a_stamped_message(
         command = [sys.executable, "-m", "evidential_pose", "replay", bag, "--clock", "--wait=60"]
         with subprocess.Popen(command) as replay:
             try:
-                probe.wait(listener.get_publisher_count)
+                probe.wait(lambda heard=listener: probe.hears(heard))
             finally:
                 probe.process.send_signal(signal.SIGCONT)
             assert replay.wait(90) == 0

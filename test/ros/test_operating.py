@@ -19,7 +19,7 @@ def listen(probe, kind, topic):
 
     got, qos = [], LATCHED if topic.endswith(("action", "takeover")) else 1000
     listener = probe.node.create_subscription(kind, f"evidential_pose/{topic}", got.append, qos)
-    probe.wait(listener.get_publisher_count)
+    probe.wait(lambda heard=listener: probe.hears(heard))
     return got
 
 

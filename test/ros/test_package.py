@@ -20,6 +20,7 @@ SOURCES = [
     "package.xml",
     "setup.py",
     "setup.cfg",
+    "requirements-node.txt",
     "pyproject.toml",
 ]
 
@@ -65,7 +66,7 @@ def test_ros2_launch_serves_a_remapped_topic(live, prefix, pose_model_path):
         arguments = [
             f"model:={pose_model_path}",
             f"namespace:={namespace}",
-            "pose_topic:=/dope/pose",
+            "pose_topic:=/dope/pose:can",
         ]
         return sourced(
             prefix, "ros2", "launch", "evidential_pose", "evidential_pose.launch.py", *arguments

@@ -12,7 +12,7 @@ from evidential_pose.messages.decoders import DECODERS
 from evidential_pose.recordings import read_recording
 from evidential_pose.recordings.bag_writer import write_mcap
 from evidential_pose.recordings.playback import play
-from evidential_pose.recordings.text import TextFolder
+from evidential_pose.recordings.text.folder import TextFolder
 from evidential_pose.runtime.images import ImageFormat
 
 HEADER = SimpleNamespace(stamp=SimpleNamespace(sec=1, nanosec=2), frame_id="camera")
@@ -41,6 +41,9 @@ def raw(pixels, encoding, padding=5, **changes):
     ("encoding", "sent", "expected"),
     [
         ("mono8", RGB[..., 0], RGB[..., 0]),
+        ("8UC1", RGB[..., 0], RGB[..., 0]),
+        ("8UC3", RGB[..., ::-1], RGB),
+        ("mono16", MILLIMETRES, MILLIMETRES / 1000),
         ("rgb8", RGB, RGB),
         ("bgr8", RGB[..., ::-1], RGB),
         ("bgra8", RGB[..., [2, 1, 0, 0]], RGB),

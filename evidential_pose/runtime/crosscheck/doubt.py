@@ -76,7 +76,8 @@ def _follow_noise(state: Record, one: Record, found: Record, start: int, extra: 
         # A filter gains less on noise that it has never seen.
         share = _ramp(loudness) * min(USUAL_GAIN * math.sqrt(loudness) / state.gain_limits[i], 1.0)
         if found.noise[i] > TWO_MODES * found.fine[i] and not state.is_erratic[start // 3]:
-            share = max(share, state.hops[start // 3] > state.hop_limits[start // 3] / 2)
+            is_hopping = state.hops[start // 3] > state.hop_limits[start // 3] / 2
+            share = 1.0 if is_hopping else share
         extra[i, i] += max(share * found.noise[i] - one.covariance[i, i], 0.0)
 
 

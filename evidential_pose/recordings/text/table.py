@@ -1,0 +1,225 @@
+"""A table of numbers in a text file, as programs, people and spreadsheets save it."""
+
+import copy
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evidential_pose.arrays import Bools
+from evidential_pose.errors import RecordingError
+from evidential_pose.limits import MAX_TEXT_BYTES
+from evidential_pose.recordings.text.columns import UNITS, axes_in, parse, time_columns
+
+HEAD_LINES = 16
+"""Motion capture's header ends within so many lines, at the one that begins with `Frame`."""
+_FRAME_ROW = re.compile(r'"?Frame"?[,;\t|] ?"?(Sub|Time)', re.I)
+_MISSING = re.compile(r"|na|n/a|null|none|-?nan\(ind\)", re.I)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
+"""A spreadsheet's #N/A or #REF! is a broken cell, not a comment."""
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
+
+
+def read_lines(path: Path, notes: list[str]) -> list[tuple[int, str]]:
+    """Return the numbered lines that hold anything."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise RecordingError(f"it is over the limit of {MAX_TEXT_BYTES >> 30} GiB; split it")
+        text = path.read_text(encoding="utf-8-sig").replace("\u2212", "-")
+    except UnicodeError as error:
+        raise RecordingError("it is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise RecordingError(f"cannot read it: {error.strerror}") from error
+    if text.endswith("\0\0"):  # A loss of power leaves this, and may cut the last line short.
+        whole = text.rstrip("\0").rpartition("\n")[0]
+        notes.append(f"it was cut short, and its last {len(text) - len(whole) - 1} bytes are lost")
+        text = whole
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise RecordingError(f"line {line} has NUL bytes; delete them, or save it as UTF-8")
+    lines = enumerate(text.splitlines(), 1)
+    return [(number, line) for number, line in lines if line.strip(' \t,;|\xa0"')]
+
+
+def _separator(line: str) -> str | None:
+    """Return the line's separator; None stands for any run of white space."""
+    for mark in ";|":
+        if mark in line:
+            return mark
+    words = re.sub(r"\s*,\s+", ",", line).split()
+    if len(words) == 1 or '","' in line or line.count(",") > len(words):
+        return ","
+    return "\t" if "\t" in line and "\t\t" not in line and " " not in line else None
+
+
+class Table:
+    """Rows of numbers under optional titles and headers. Blank rows and comments are skipped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.notes = path, list[str]()
+        lines = read_lines(path, self.notes)
+        head = [line for _, line in lines[:HEAD_LINES]]
+        self.head = "\n".join(head).lower()
+        ends = [k + 1 for k, line in enumerate(head) if _FRAME_ROW.match(line)]
+        self._is_ragged = bool(ends)
+        """Vicon leaves out the cells of a body that it has lost."""
+        start, first = self._first_row(lines, max(ends, default=0))
+        self.width, self.first_number = len(_trimmed(first)), self._value(first[0])
+        while start and self._is_gap(lines[start - 1][1]):
+            start -= 1
+        self.above = [self._cells(line.lstrip("#%")) or [""] for _, line in lines[:start]]
+        self.header, start = ([], start) if ends else self._header([t for _, t in lines[:start]])
+        """The columns' names, with any units from a row under them."""
+        self.widest = max(self.width, *map(len, [self.header, *self.above[1:] * self._is_ragged]))
+        repeated = {line for _, line in lines[:start]}
+        rows = (
+            (number, _COMMENT.sub("", line) if "#" in line else line)
+            for number, line in lines[start:]
+            if line not in repeated
+        )
+        self._rows = [row for row in rows if row[1].strip()]
+
+    def _first_row(self, lines: list[tuple[int, str]], start: int) -> tuple[int, list[str]]:
+        for index in range(start, len(lines)):
+            text = _COMMENT.sub("", lines[index][1])
+            self.separator = _separator(text)
+            # Two tabs are an empty cell if the header has as many, and else they only align.
+            tabs = text.count("\t")
+            if (
+                tabs
+                and not self.separator
+                and (start or (index and tabs == lines[index - 1][1].count("\t")))
+            ):
+                self.separator = "\t"
+            cells = self._cells(text)
+            filled = [cell for cell in cells if not _MISSING.fullmatch(cell)]
+            numbers = sum(map(self._is_meant_as_number, filled))
+            if numbers > 1 and 2 * numbers >= len(filled):
+                return index, cells
+        raise RecordingError("it has no row of plain numbers")
+
+    def _value(self, cell: str) -> float:
+        return float(self._pointed(cell)) if self._is_number(cell) else np.nan
+
+    def _is_gap(self, line: str) -> bool:
+        """Say whether a line has a time and nothing else."""
+        first, *rest = self._cells(line) or [""]
+        is_wide = len(rest) + 1 >= self.width
+        return is_wide and self._is_number(first) and all(map(_MISSING.fullmatch, rest))
+
+    def _header(self, lines: list[str]) -> tuple[list[str], int]:
+        """Return the last line that names the columns, and where the rows under it begin.
+
+        Any other line is a title or a comment.
+        """
+        units, start = list[str](), len(lines)
+        for index, line in reversed(list(enumerate(lines))):
+            text, is_comment = (
+                re.sub(r"\s+(?=[\[(])", "", line.lstrip("#% \t")),
+                _COMMENT.match(line),
+            )
+            cells = _trimmed(self._cells(text))
+            bare = [cell.strip("[]()-").lower() for cell in cells]
+            if cells and UNITS.issuperset(filter(None, bare)):
+                units = bare
+                continue
+            is_whole = len(cells) >= self.width and not is_comment
+            if is_whole and self.separator and any(map(self._is_meant_as_number, cells)):
+                start = index if start == index + 1 else start  # A broken row, to be reported.
+                continue
+            if len(cells) < self.width:  # A header that was typed in may have its own separator.
+                cells = _trimmed(re.split(r'"?[\s,;]+"?', text.strip('"')))
+            columns = [parse(place, cell) for place, cell in enumerate(cells)]
+            is_named = axes_in(columns) >= 3 or (
+                len(cells) == self.width and time_columns(columns[:1])
+            )
+            if len(cells) >= self.width and (is_named or (is_whole and self.separator)):
+                pairs = zip(cells, units + [""] * len(cells), strict=False)
+                return [f"{cell}[{unit}]" if unit else cell for cell, unit in pairs], start
+            if axes_in(columns) >= 6:
+                raise RecordingError(f"its header has {len(cells)} names for {self.width} columns")
+        return [], len(lines)
+
+    def of_rows(self, kept: Bools) -> "Table":
+        """Return the table with only some of its rows."""
+        table = copy.copy(self)
+        table._rows = [row for row, is_kept in zip(self._rows, kept, strict=True) if is_kept]
+        if not table._rows:
+            raise RecordingError("no row has that body's pose")
+        return table
+
+    def is_text(self, column: int) -> bool:
+        """Say whether a column holds not one number."""
+        cells = ((self._cells(line) + [""] * (column + 1))[column] for _, line in self._rows)
+        return not any(map(self._is_meant_as_number, cells))
+
+    def numbers(self, columns: Sequence[int], *, times: bool = False) -> NDArray[Any]:
+        """Return the columns. An empty cell is NaN.
+
+        `times` must be finite, and come in extended precision: float64 drops epoch nanoseconds.
+        """
+        kind = np.longdouble if times else np.float64
+        lines = [line for _, line in self._rows]
+        try:
+            if len(set(map(self._count, lines))) == 1:
+                found = np.loadtxt(
+                    lines,
+                    kind,
+                    comments=None,
+                    delimiter=self.separator,
+                    quotechar='"',
+                    usecols=columns,
+                    ndmin=2,
+                )
+                if not times or np.isfinite(found).all():
+                    return found
+        except ValueError:
+            pass  # Quotes, decimal commas, empty cells and faults take the slow way.
+        return np.array([self._checked(*row, columns, times) for row in self._rows], kind)
+
+    def _count(self, line: str) -> int:
+        return line.count(self.separator) if self.separator else len(line.split())
+
+    def _cells(self, line: str) -> list[str]:
+        if self.separator is None:
+            return line.replace('"', "").split()
+        return [
+            cell.strip()
+            for cell in next(
+                csv.reader([line], delimiter=self.separator, skipinitialspace=True), []
+            )
+        ]
+
+    def _pointed(self, cell: str) -> str:
+        # Between commas, "1,234" may be a thousand or about one, so it is left to fail.
+        return cell if self.separator == "," else cell.replace(",", ".")
+
+    def _is_number(self, cell: str) -> bool:
+        return bool(_NUMBER.fullmatch(self._pointed(cell)))
+
+    def _is_meant_as_number(self, cell: str) -> bool:
+        """Also accept (1.5), 1.5- and 15%, so that they are reported instead of skipped."""
+        return self._is_number(cell) or bool(re.fullmatch(r"\W?[\d.,]*\d\W?", cell))
+
+    def _checked(self, number: int, line: str, columns: Sequence[int], times: bool) -> list[str]:
+        cells, where = self._cells(line), f"line {number}"
+        cells += [""] * (self.widest - len(cells)) * self._is_ragged
+        if len(cells) < max(self.width, max(columns) + 1) or any(cells[self.widest :]):
+            raise RecordingError(
+                f"{where}: {len(cells)} columns, not {self.widest}; mend or delete it"
+            )
+        chosen = [cells[column] for column in columns]
+        chosen = ["nan" if _MISSING.fullmatch(cell) and not times else cell for cell in chosen]
+        for cell in chosen:
+            if not self._is_number(cell) or (times and "n" in cell.lower()):
+                wanted = "a time in seconds" if times else "a plain number such as 1234.5"
+                raise RecordingError(f"{where}: {cell!r} is not {wanted}; mend or delete it")
+        return list(map(self._pointed, chosen))
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((index + 1 for index, cell in enumerate(cells) if cell), default=0)]
