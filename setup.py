@@ -28,6 +28,7 @@ setup(
         "matplotlib>=3.6",
         "onnx>=1.17",
         "onnxscript>=0.5",
+        "orjson>=3.10.7",
         "pillow>=10",
         "rosbags>=0.11.9",
         "scipy>=1.11.1",

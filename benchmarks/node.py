@@ -3,6 +3,7 @@
     python benchmarks/node.py MODEL [--seconds 60] [--messages 1000000]
 
 The model must take poses alone. A round trip ends when the last of the three poses has come.
+All three have a listener, so that neither node can spare any.
 """
 
 import argparse
@@ -23,6 +24,8 @@ from evidential_pose.messages import cdr
 from evidential_pose.ros.isolation import isolate
 from evidential_pose.simulation import simulate
 
+FLOOD = 2000
+
 
 class Peer:
     """A node under test, and our end of its topics."""
@@ -37,6 +40,11 @@ class Peer:
         node.create_subscription(
             PoseWithCovarianceStamped, "evidential_pose/pose_epistemic", self._count, 1000, raw=True
         )
+        self._idle = rclpy.create_node("idle", namespace=name)  # It is never spun.
+        for topic in ("pose", "pose_aleatoric"):
+            self._idle.create_subscription(
+                PoseWithCovarianceStamped, f"evidential_pose/{topic}", print, 1
+            )
         self.executor = SingleThreadedExecutor()
         self.executor.add_node(node)
         start = time.perf_counter()
@@ -72,6 +80,10 @@ class Peer:
             sys.exit("the node has ended")
         return 1e6 * (time.perf_counter() - start)
 
+    def paced(self, rate: float, count: int) -> list[float]:
+        """Return round trips with the pauses of this rate, in which the caches grow cold."""
+        return [time.sleep(1 / rate) or self.round_trip() for _ in range(count + 1)][1:]
+
     def megabytes(self) -> float:
         """Return the resident memory."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -79,10 +91,11 @@ class Peer:
 
 
 def main() -> None:
-    """Print the start, the round trips, the loss at 1 kHz and the growth of memory."""
+    """Print the start, the round trips, the loss at 2 kHz and the growth of memory."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--seconds", type=int, default=60)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--messages", type=int, default=1_000_000)
     args = parser.parse_args()
     isolate(os.environ)
@@ -101,28 +114,30 @@ def main() -> None:
     try:
         for name, command in commands.items():
             peers[name] = Peer(name, [sys.executable, *command])
-        times = np.array(
-            [[[p.round_trip() for _ in range(500)] for p in peers.values()] for _ in range(10)]
-        )
-        print("| Node | First reply | Memory | p50 | p99 |\n|---|---|---|---|---|")
-        for (name, peer), values in zip(peers.items(), times.swapaxes(0, 1), strict=True):
-            p50, p99 = np.quantile(values, [0.5, 0.99])
+        for name, peer in peers.items():
             print(
-                f"| {name} | {peer.start_seconds:.2f} s | {peer.megabytes():.0f} MB | "
-                f"{p50:.0f} us | {p99:.0f} us |"
+                f"{name}: first reply after {peer.start_seconds:.2f} s, {peer.megabytes():.0f} MB"
             )
+        print("| Rate | p50: ours, echo, ratio | p99 |\n|---|---|---|")
+        for rate, count in ((30, 8), (200, 40)):
+            times = np.array(
+                [[p.paced(rate, count) for p in peers.values()] for _ in range(args.rounds)]
+            )
+            pairs = np.quantile(times.swapaxes(0, 1).reshape(2, -1), [0.5, 0.99], 1)
+            cells = (f"{a:.0f} us, {b:.0f} us, {a / b:.2f}" for a, b in pairs)
+            print(f"| {rate} Hz | {' | '.join(cells)} |", flush=True)
 
         ours = peers["ours"]
         before, start, late = ours.replies, time.perf_counter(), 0.0
-        for k in range(1000 * args.seconds):
-            while (left := start + k / 1000 - time.perf_counter()) > 0:
+        for k in range(FLOOD * args.seconds):
+            while (left := start + k / FLOOD - time.perf_counter()) > 0:
                 ours.executor.spin_once(left)
             late = max(late, -left)
             ours.send()
         elapsed = time.perf_counter() - start
         ours.drain()
         print(
-            f"{ours.replies - before} of {1000 * args.seconds} answered in {elapsed:.1f} s; "
+            f"{ours.replies - before} of {FLOOD * args.seconds} answered in {elapsed:.1f} s; "
             f"the sender was up to {1e3 * late:.0f} ms late",
             flush=True,
         )

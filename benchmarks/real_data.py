@@ -2,20 +2,19 @@
 
     python benchmarks/real_data.py FOLDER --tolerance METRES RADIANS [--no-camera] [--peers NAME...]
 
-Each subfolder is a recording whose reference has a row for each estimate. Recording i, in name
+Each subfolder is a recording, which is lined up as `evaluate` does it. Recording i, in name
 order, is tested in fold i % 3 by a model trained on the other two folds, through `train` and
 `Predictor`. Figures are pooled over the folds, then averaged over the seeds.
 """
 
 import argparse
-import itertools
 import logging
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from pose_baselines import METHODS, run_baseline
+from pose_baselines import FILTERS, NETWORKS, Filters, on_our_track, served
 
 import evidential_pose as ep
 from evidential_pose.evaluation.metrics import gate, trade_off
@@ -23,8 +22,8 @@ from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning.dataset import Run, build_dataset
 from evidential_pose.recordings import read_recording
+from evidential_pose.recordings.lineup.lineup import line_up
 from evidential_pose.takeover.box import Box
-from evidential_pose.takeover.risk import RiskModel
 
 OTHER_TOLERANCES = (0.6, 2.0)
 MOVE_EVERY, MOVE_GRACE = 300, 3
@@ -32,7 +31,7 @@ MOVE_EVERY, MOVE_GRACE = 300, 3
 
 def as_run(recording) -> Run:
     """Return the recording with a truth wherever both it and the reference hold a pose."""
-    frames, truth = recording.frames, recording.reference.values
+    frames, truth = recording.frames, line_up(recording, ep.LineupSettings()).truth
     known = poses.is_pose(frames.poses) & frames.poses[:, :3].any(1) & poses.is_pose(truth)
     return Run(frames, np.where(known[:, None], truth, np.nan), np.zeros(len(truth), np.int64))
 
@@ -97,18 +96,6 @@ def figures(parts: list[dict]) -> dict[str, float]:
     }
 
 
-def peer(method: str, on_track: bool, train: list, runs: list[Run], model, tolerance, seed) -> dict:
-    """Return a peer's results. It has no threshold, so its flag is up above a risk of 0.05."""
-    dataset = build_dataset(train, ep.TrainingSettings(lineup={"align": ["none"]}))
-    seen = [run.select(run.known) for run in runs if run.known.any()]
-    pose, covariance, predictive = run_baseline(
-        method, on_track, dataset, seen, model.manifest.tracking, seed
-    )
-    in_body = poses.covariance_in_body(covariance, pose)
-    risk = RiskModel(predictive).in_box(Box(tolerance), in_body, pose).risk
-    return {"poses": pose, "covariance": covariance, "risk": risk, "takeover": risk > 0.05}
-
-
 def main() -> None:
     """Print one table."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -118,7 +105,7 @@ def main() -> None:
     parser.add_argument("--no-camera", action="store_true")
     parser.add_argument("--untrained", action="store_true", help="score that model; give --seeds 1")
     parser.add_argument(
-        "--peers", nargs="*", choices=METHODS, default=(), help="for the first seed"
+        "--peers", nargs="*", choices=FILTERS + NETWORKS, default=(), help="for the first seed"
     )
     args = parser.parse_args()
     logging.disable(logging.WARNING)
@@ -128,7 +115,7 @@ def main() -> None:
         list(map(as_run, recordings)),
         ep.Tolerance(half_widths=np.repeat(args.tolerance, 3)),
     )
-    results = defaultdict(lambda: defaultdict(list))
+    filters, results = None, defaultdict(lambda: defaultdict(list))
     for seed in range(args.seeds):
         rng = np.random.default_rng(0)
         for fold in range(3):
@@ -154,12 +141,19 @@ def main() -> None:
                 )
             for name, (some, box) in cases.items():
                 results[name][seed].append(judged(ours(model, some, box), some, constant, box))
-            for method, on_track in itertools.product(
-                args.peers if seed == 0 else (), (False, True)
-            ):
-                result = peer(method, on_track, train, tested, model, tolerance, seed)
-                name = method + ", on our track" * on_track
-                results[name][seed].append(judged(result, tested, constant, tolerance))
+            for method in args.peers if seed == 0 else ():
+                tracking, seen = model.manifest.tracking, [run.select(run.known) for run in tested]
+                if method in FILTERS:
+                    filters = filters or Filters(runs, tracking, tolerance)
+                    held = filters.held(method, others, list(range(fold, len(runs), 3)))
+                else:
+                    dataset, some = (
+                        build_dataset(train, settings),
+                        [r for r in seen if len(r.truth)],
+                    )
+                    held = on_our_track(method, dataset, some, tracking, seed)
+                result = served(*held, model, tolerance, [len(run.truth) for run in seen])
+                results[method][seed].append(judged(result, tested, constant, tolerance))
 
     tables = {name: [figures(parts) for parts in seeds.values()] for name, seeds in results.items()}
     tables |= {f"ours, seed {seed}": [row] for seed, row in enumerate(tables["ours"])}

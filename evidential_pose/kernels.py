@@ -2,13 +2,22 @@
 
 import hashlib
 import os
+import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+def _is_writable(folder: Path) -> bool:
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder.is_dir() and os.access(folder, os.W_OK)
 
 
 def _cache_folder() -> str:
@@ -20,18 +29,39 @@ def _cache_folder() -> str:
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    root = numba.config.CACHE_DIR or Path(home, "evidential_pose")
-    return str(Path(root, digest.hexdigest()[:16]))
+    root = Path(numba.config.CACHE_DIR or Path(home, "evidential_pose"))
+    if not _is_writable(root):  # As in a container whose user has no home.
+        root = Path(tempfile.gettempdir(), f"evidential_pose-{os.getuid()}")
+        if not _is_writable(root) or root.lstat().st_uid != os.getuid():  # The cache holds code.
+            root = Path(tempfile.mkdtemp())
+    return str(root / digest.hexdigest()[:16])
 
 
 _CACHE = _cache_folder()
+_ROOT_HALF, _LOG_TWO = int(np.float64(0.5**0.5).view(np.int64)), float(np.log(2))
 
 
 def kernel(function: FunctionT) -> FunctionT:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    options = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
+    options = {
+        "error_model": "numpy",
+        "forceinline": True,
+        "fastmath": {"contract", "reassoc", "arcp", "nsz"},
+    }
     theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
     try:
         return cast(FunctionT, numba.njit(cache=True, nogil=True, **options)(function))
     finally:
         numba.config.CACHE_DIR = theirs
+
+
+@kernel
+def quick_log(x: float) -> float:
+    """Return the log of a positive number to 1e-10. A loop need make no call for it."""
+    bits = np.float64(x).view(np.int64)
+    power = (bits - _ROOT_HALF) >> 52
+    mantissa = np.int64(bits - (power << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    z = s * s
+    series = 2 + z * (2 / 3 + z * (2 / 5 + z * (2 / 7 + z * (2 / 9 + z * (2 / 11)))))
+    return float(power * _LOG_TWO + s * series)

@@ -10,6 +10,8 @@ Turn = tuple[float, float, float, float]
 Pose = tuple[Vector, Turn]
 
 NO_TURN = (0.0, 0.0, 0.0, 1.0)
+SMALL = 0.01
+"""The squared tangent of half a turn of 0.2 rad."""
 TINY = 1e-150
 """Keeps a quotient finite. Its square is still a float64."""
 
@@ -112,6 +114,12 @@ def exp(v: Vector) -> Turn:
 @kernel
 def log(q: Turn) -> Vector:
     """Return the shortest rotation vector."""
+    square = dot(q[:3], q[:3]) / (q[3] * q[3])
+    if square < SMALL:  # The arctangent's series is then as exact, and far quicker.
+        series = 0.0
+        for odd in (13, 11, 9, 7, 5, 3, 1):
+            series = 1 / odd - square * series
+        return scaled(q[:3], 2 * series / q[3])
     sine = length(q[:3])
     return scaled(q[:3], math.copysign(2 * math.atan2(sine, abs(q[3])), q[3]) / sine)
 

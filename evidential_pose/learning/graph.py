@@ -54,7 +54,9 @@ class Encoder(nn.Module):
         parts, context = {name: inputs[name] for name in self.described}, {}
         if self.image:
             parts["image"], context["image"] = self.image(inputs["image"])
-        return torch.cat([part.flatten(1).double() for part in parts.values()], -1), context
+        # Only a user's features can need float64, and each cast is one more operator to run.
+        kind = torch.float64 if "features" in parts else torch.float32
+        return torch.cat([part.flatten(1).to(kind) for part in parts.values()], -1), context
 
     def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         numbers, context = self._describe(inputs)

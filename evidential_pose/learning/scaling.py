@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Scaling(nn.Module):
-    """Standardise each input in float64, with heavy tails compressed."""
+    """Standardise each input in its own precision, with heavy tails compressed."""
 
     centre: Tensor
     spread: Tensor
@@ -35,4 +35,5 @@ class Scaling(nn.Module):
         return self.gain / self.spread.float() / (1 + standard.square()).sqrt()
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.centre) / self.spread).float().clamp(-1e12, 1e12).asinh() * self.gain
+        standard = (x - self.centre.to(x.dtype)) / self.spread.to(x.dtype)
+        return standard.float().clamp(-1e12, 1e12).asinh() * self.gain

@@ -1,5 +1,7 @@
 """The topics that carry an estimate."""
 
+from collections.abc import Container, Iterator
+
 import numpy as np
 
 from evidential_pose.arrays import Floats
@@ -20,15 +22,19 @@ OUTPUT_TYPES = {
 }
 
 
-def serialise(estimate: Estimate, planar: bool = False) -> dict[str, bytes]:
-    """Return the messages by topic, in order: a doubtful pose never goes out ahead of its flag.
+def serialise(
+    estimate: Estimate, planar: bool = False, wanted: Container[str] = OUTPUT_TYPES
+) -> Iterator[tuple[str, bytes]]:
+    """Yield the wanted topics' messages in order: a doubtful pose never goes out ahead of its flag.
 
     A planar filter pins z, roll and pitch with a tiny variance and keeps their cross terms, which
     leaves it a matrix that is not positive definite. With `planar`, what it fuses has none.
     """
-    messages = {"takeover": cdr.boolean(estimate.takeover), "risk": cdr.float32(estimate.risk)}
+    yield "takeover", cdr.boolean(bool(estimate.reason))
+    if "risk" in wanted:
+        yield "risk", cdr.float32(estimate.risk)
     if estimate.pose is None:
-        return messages
+        return
 
     def to_fuse(covariance: Floats | None) -> bytes:
         assert covariance is not None
@@ -36,22 +42,23 @@ def serialise(estimate: Estimate, planar: bool = False) -> dict[str, bytes]:
 
     header = cdr.header(estimate.stamp_ns, estimate.frame_id)
     start = header + _bytes(estimate.pose)
-    messages["pose"] = start + _bytes(estimate.covariance)
-    messages["pose_aleatoric"] = start + _bytes(estimate.aleatoric)
-    messages["pose_epistemic"] = start + _bytes(estimate.epistemic)
-    if planar:
-        messages["pose_planar"] = start + to_fuse(estimate.covariance)
-    if estimate.camera is not None:
+    if "pose" in wanted:
+        yield "pose", start + _bytes(estimate.covariance)
+    if "pose_aleatoric" in wanted:
+        yield "pose_aleatoric", start + _bytes(estimate.aleatoric)
+    if "pose_epistemic" in wanted:
+        yield "pose_epistemic", start + _bytes(estimate.epistemic)
+    if planar and "pose_planar" in wanted:
+        yield "pose_planar", start + to_fuse(estimate.covariance)
+    if estimate.camera is not None and "pose_fixed" in wanted:
         fixed = estimate.in_stream("fixed")
         start = cdr.header(estimate.stamp_ns, fixed.frame_id) + _bytes(fixed.pose)
-        messages["pose_fixed"] = start + _bytes(fixed.covariance)
-    if (terms := estimate.fusion_terms) is not None:
-        start = header + _bytes(estimate.fusion_pose)
-        messages["pose_fusion"] = start + to_fuse(terms[0] + terms[1])
-    if estimate.twist_frame_id is not None:
+        yield "pose_fixed", start + _bytes(fixed.covariance)
+    if (terms := estimate.fusion_terms) is not None and "pose_fusion" in wanted:
+        yield "pose_fusion", header + _bytes(estimate.fusion_pose) + to_fuse(terms[0] + terms[1])
+    if estimate.twist_frame_id is not None and "twist" in wanted:
         start = cdr.header(estimate.stamp_ns, estimate.twist_frame_id) + _bytes(estimate.twist)
-        messages["twist"] = start + to_fuse(estimate.twist_covariance)
-    return messages
+        yield "twist", start + to_fuse(estimate.twist_covariance)
 
 
 def _bytes(values: Floats | None) -> bytes:

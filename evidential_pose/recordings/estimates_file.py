@@ -5,7 +5,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
-from pydantic_core import to_json
+import orjson
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError
@@ -55,7 +55,7 @@ def _messages(
 ) -> Iterator[tuple[str, int, bytes]]:
     action, slot, last = "", None, None
     for estimate in estimates:
-        messages, last = serialise(estimate), last if estimate.pose is None else estimate
+        messages, last = dict(serialise(estimate)), last if estimate.pose is None else estimate
         if estimate.action != action:
             messages["action"] = cdr.string(estimate.action)
         if estimate.action != action or slot != estimate.stamp_ns // MARKER_PERIOD_NS:
@@ -66,8 +66,14 @@ def _messages(
             yield NODE + name, estimate.stamp_ns, data
 
 
+def _cells(arrays: object) -> bytes:
+    """JSON has the shortest text that reads back exactly, and is written far faster than repr."""
+    return orjson.dumps(arrays, np.ndarray.tolist, orjson.OPT_SERIALIZE_NUMPY).translate(
+        None, b"[]"
+    )
+
+
 def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
-    # A JSON list is the shortest text that reads back exactly, and is written far faster than repr.
     rest = iter(estimates)
     first = list(islice(rest, 1))
     has_twist = any(estimate.twist_frame_id is not None for estimate in first)
@@ -76,12 +82,9 @@ def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
         seconds, nanoseconds = divmod(abs(estimate.stamp_ns), NS_PER_SECOND)
         pose, matrices = b"," * 6, b"," * (107 + len(TWIST_COLUMNS) * has_twist)
         if estimate.pose is not None:
-            pose = to_json(estimate.pose.tolist())[1:-1]
-            stacked = np.array([estimate.covariance, estimate.aleatoric, estimate.epistemic])
-            numbers = stacked.ravel().tolist()
-            if estimate.twist is not None and estimate.twist_covariance is not None:
-                numbers += estimate.twist.tolist() + estimate.twist_covariance.ravel().tolist()
-            matrices = to_json(numbers)[1:-1]
+            parts = [estimate.covariance, estimate.aleatoric, estimate.epistemic]
+            parts += [estimate.twist, estimate.twist_covariance] * has_twist
+            pose, matrices = _cells(estimate.pose), _cells(parts)
         reason = estimate.reason and '"' + estimate.reason.replace('"', '""') + '"'
         sign = b"-" if estimate.stamp_ns < 0 else b""
         yield b"%s%d.%09d,%s,%r,%d,%s,%s\n" % (

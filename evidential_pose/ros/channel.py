@@ -2,13 +2,16 @@
 
 import json
 import math
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.duration import Duration
 from rclpy.node import Node
+from rclpy.publisher import Publisher
 from std_srvs.srv import SetBool, Trigger
 
 from evidential_pose.arrays import NS_PER_SECOND
@@ -21,7 +24,7 @@ from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.memory import Memory
 from evidential_pose.ros.parameters import asked_seconds, asked_tolerance
-from evidential_pose.ros.runtime import LATCHED, lean_publisher
+from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, lean_publisher
 from evidential_pose.runtime.estimates import Estimate
 from evidential_pose.runtime.frames import Frame
 from evidential_pose.runtime.freshness import LATENCY
@@ -32,6 +35,18 @@ from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.judge import Answer
 
 OUTPUT_DEPTH = 100
+
+
+class Heard:
+    """The topics that have a listener. One that has none is asked anew for each message."""
+
+    def __init__(self, topics: Mapping[str, Publisher]) -> None:
+        self._topics, self.known = topics, set[object]()
+
+    def __contains__(self, name: object) -> bool:
+        if name not in self.known and self._topics[str(name)].get_subscription_count():
+            self.known.add(name)
+        return name in self.known
 
 
 class Outputs:
@@ -53,6 +68,25 @@ class Outputs:
         self.topics["takeover"].publish(cdr.boolean(True))
 
 
+@contextmanager
+def flags_up(outputs: Sequence[Outputs]) -> Iterator[None]:
+    """Repeat the raised flags from a thread, while the model loads and its kernels compile."""
+    done = threading.Event()
+
+    def beat() -> None:
+        while not done.wait(HEARTBEAT):
+            for one in outputs:
+                one.topics["takeover"].publish(cdr.boolean(True))
+
+    thread = threading.Thread(target=beat)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 class Channel:
     """Publishes what a predictor says, and answers for it."""
 
@@ -66,6 +100,7 @@ class Channel:
         forget: Callable[[], None],
     ) -> None:
         self._node, self._topics, self.predictor = node, outputs.topics, predictor
+        self._heard = Heard(outputs.topics)
         self._memory, self._inputs, self._forget = memory, inputs, forget
         self.diagnostics = Diagnostics(node, outputs.name, predictor)
         self._last_input = self._coasts_until = self._reset_ns = self._reset_stamp_ns = -math.inf
@@ -96,7 +131,7 @@ class Channel:
         """Send an estimate that took so long to make."""
         if estimate.reason.kind is not Kind.LATE:
             self._last_input = sent_ns / NS_PER_SECOND
-            for name, data in serialise(estimate, "pose_planar" in self._topics).items():
+            for name, data in serialise(estimate, "pose_planar" in self._topics, self._heard):
                 self._topics[name].publish(data)
             if estimate.pose is not None or self._latest.pose is None:
                 self._latest = estimate
@@ -108,8 +143,9 @@ class Channel:
         """Notice silence, repeat the flag, and draw the markers if anyone looks."""
         self._check_for_silence()
         self._publish_flag()
+        self._heard.known.clear()
         predictor, markers = self.predictor, self._topics["markers"]
-        if markers.get_subscription_count():
+        if "markers" in self._heard:
             now = self._latest._replace(reason=predictor.flag.reason, action=predictor.action)
             markers.publish(serialise_markers(now, predictor.settings.tolerance))
 

@@ -23,6 +23,8 @@ def main() -> int:
 
 
 def _serve(signals: list[int]) -> None:
+    # Numba loads SciPy if it is there, which costs 30 MB and serves none of our kernels.
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
     from rclpy.executors import SingleThreadedExecutor
 
     from evidential_pose.ros.node import EvidentialPoseNode

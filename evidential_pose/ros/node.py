@@ -14,7 +14,7 @@ from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError, SettingsError
 from evidential_pose.model.file import load_model
 from evidential_pose.model.manifest import CAVEATS
-from evidential_pose.ros.channel import Channel, Outputs
+from evidential_pose.ros.channel import Channel, Outputs, flags_up
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.memory import Memory
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
@@ -35,7 +35,10 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             self, "planar_output", False, "Make the outputs fit a planar filter."
         )
         outputs = [Outputs(self, name, has_planar) for name in names or [""]]
+        with flags_up(outputs):
+            self._start(names, outputs)
 
+    def _start(self, names: list[str], outputs: list[Outputs]) -> None:
         path = declare_fixed(self, "model", "", "A file that `train` wrote, or `untrained`.")
         device = declare_fixed(self, "device", "auto", "auto, cpu or cuda.")
         if not path:

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Record, Records
+from evidential_pose.arrays import Floats, Record, Records, records
 from evidential_pose.geometry.ellipsoids import congruent
 from evidential_pose.geometry.rotations import (
     Pose,
@@ -85,11 +85,9 @@ class Calibration(NamedTuple):
 
     def apply(self, places: Records, terms: Terms[Floats], free_axis: Floats) -> Records:
         """Return predictions, for records with the track's fields from `anchor` on."""
-        predictions = np.zeros(len(places), PREDICTION)
-        aleatoric, epistemic = self.scaled(terms)
-        _locate(self.usual_departure, places, terms.point, predictions)
-        strangeness = self.familiar, self.fallback, terms.novelty
-        _spread(*strangeness, free_axis, places, aleatoric, epistemic, predictions)
+        predictions = records(len(places), PREDICTION)
+        given = terms.noise, terms.evidential, terms.propagated, terms.size, terms.tail
+        _apply(*self, *given, terms.point, terms.novelty, free_axis, places, predictions)
         return predictions
 
 
@@ -180,3 +178,30 @@ def _spread(
             for j in range(6):
                 one.epistemic[i, j] += beyond * fallback[i, j]
         finish(one, free_axis, scratch)
+
+
+@kernel
+def _apply(
+    weights: Floats,
+    coefficients: Floats,
+    size_range: Floats,
+    floor: Floats,
+    familiar: Floats,
+    fallback: Floats,
+    usual: Floats,
+    noise: Floats,
+    evidential: Floats,
+    propagated: Floats,
+    size: Floats,
+    tail: Floats,
+    steps: Floats,
+    novelty: Floats,
+    free_axis: Floats,
+    places: Records,
+    out: Records,
+) -> None:
+    """The three in one call, which for a single frame costs more than their work."""
+    fitted = weights, coefficients, size_range, floor
+    aleatoric, epistemic = _scale(*fitted + (noise, evidential, propagated, size, tail))  # noqa: RUF005
+    _locate(usual, places, steps, out)
+    _spread(familiar, fallback, novelty, free_axis, places, aleatoric, epistemic, out)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ class Frame(NamedTuple):
     """Set by the screen: it says nothing that the frames before did not."""
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Frames:
     """Frames in order of arrival. A stream that the recording lacks is None."""
 
@@ -88,7 +88,13 @@ class Frames:
 
     def __iter__(self) -> Iterator[Frame]:
         def rows(values: Floats | None) -> Iterable[Any]:
-            return repeat(None) if values is None else (row.tolist() for row in values)
+            return (
+                repeat(None)
+                if values is None
+                else chain.from_iterable(
+                    values[k : k + 64].tolist() for k in range(0, len(values), 64)
+                )
+            )
 
         return map(
             Frame,

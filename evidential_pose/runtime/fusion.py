@@ -28,7 +28,7 @@ class Fusion:
         self._unseen = np.array(manifest.normal.unseen)
         self._drifts = Caveat.DRIFT in manifest.summary.caveats
         self._scatter, self._count = np.zeros((6, 6)), np.zeros(1)
-        self._gain_at: dict[int, float] = {}
+        self._horizon = 0
 
     def reset(self) -> None:
         """Forget the past."""
@@ -36,19 +36,18 @@ class Fusion:
 
     def gain(self, horizon: int) -> float:
         """Return the factor on the covariance. Beyond what was measured, errors never average."""
-        if horizon not in self._gain_at:
-            gains = self._gains or (1.0,)
-            lengths = 2 ** np.arange(len(gains))
-            beyond = max(horizon / lengths[-1], 1)
-            self._gain_at = {horizon: float(beyond * np.interp(horizon, lengths, gains))}
-        return self._gain_at[horizon]
+        gains = self._gains or (1.0,)
+        lengths = 2 ** np.arange(len(gains))
+        return float(max(horizon / lengths[-1], 1) * np.interp(horizon, lengths, gains))
 
     def weigh(self, predictions: Records, horizon: int) -> None:
         """Fill in each cross-checked prediction's terms for a filter, and whether to fuse it."""
+        if horizon != self._horizon:
+            self._horizon, self._gain = horizon, self.gain(horizon)
+            self._lasting = max(horizon - self._gain, 0) * self._unseen
         if not self._drifts:
-            gain = self.gain(horizon)
-            state, lasting = (self._scatter, self._count), max(horizon - gain, 0) * self._unseen
-            _weigh(*state, gain, lasting, self._novelty_limit, predictions)
+            state = self._scatter, self._count
+            _weigh(*state, self._gain, self._lasting, self._novelty_limit, predictions)
 
 
 @kernel

@@ -174,9 +174,15 @@ class Predictor:
         self, frame: Frame, now_ns: int | None = None, stream: Stream = "pose", waited: float = 0.0
     ) -> Estimate:
         """Take one frame, which has `waited` so many seconds. Given `now_ns`, its age counts."""
-        return update_together([(self, frame)], now_ns, waited)[0].in_stream(stream)
+        seen = self._see([frame])
+        outputs = self.engine(seen.view.inputs) if seen.view else {}
+        estimate = self._estimate(frame, seen, outputs, now_ns, waited)
+        return estimate if stream == "pose" else estimate.in_stream(stream)
 
-    def _estimate(self, frame: Frame, seen: Seen, outputs: Arrays, stale: Reason) -> Estimate:
+    def _estimate(
+        self, frame: Frame, seen: Seen, outputs: Arrays, now_ns: int | None, waited: float
+    ) -> Estimate:
+        stale = self.freshness.of_input(frame.stamp_ns, now_ns, waited)
         predictions, [outcome] = self._finish([frame], seen, outputs, stale)
         basics = frame.stamp_ns, outcome.risk, outcome.reason
         frame_id, child = self._inputs.frame_id or frame.frame_id, self._twist_frame_id(frame)
@@ -301,11 +307,11 @@ def update_together(
     pairs: Sequence[tuple[Predictor, Frame]], now_ns: int | None = None, waited: float = 0.0
 ) -> list[Estimate]:
     """Give each of some sibling predictors a frame, with one call of their network."""
-    if not pairs:
-        return []
+    if len(pairs) < 2:
+        return [predictor.update(frame, now_ns, waited=waited) for predictor, frame in pairs]
     seen, first = [predictor._see([frame]) for predictor, frame in pairs], pairs[0][0]
     outputs = call_once(first.engine, seen, first.model.manifest.graph_inputs)
     return [
-        one._estimate(frame, *parts, one.freshness.of_input(frame.stamp_ns, now_ns, waited))
+        one._estimate(frame, *parts, now_ns, waited)
         for (one, frame), parts in zip(pairs, zip(seen, outputs, strict=True), strict=True)
     ]

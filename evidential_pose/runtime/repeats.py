@@ -33,7 +33,7 @@ class Repeats:
         if abs(stamp_ns - self._stamp_ns) > self._tick_ns:
             self.stamps, self._stamp_ns = 0, stamp_ns
         point, known = tuple(values), self._known
-        step = min([math.dist(point, other) for other in known], default=math.inf)
+        step = min(map(math.dist, known, (point,) * KEPT)) if known else math.inf
         if step <= self._same:
             self.values += 1
             return

@@ -58,6 +58,7 @@ class Screen:
 
     def __init__(self, trained: InputDescription) -> None:
         self._trained, self._feature_count = trained, len(trained.feature_names)
+        self._takes_pose = "pose" in trained.types
         self._stamp_ns: int | None = None
         self._position: Sequence[float] | None = None
         self._child, self._repeats = trained.child_frame_id, Repeats(trained.period)
@@ -65,29 +66,29 @@ class Screen:
 
     def __call__(self, frame: Frame) -> Frame | Reason:
         """Return the streams that the model takes, with the image shrunk, or else the refusal."""
-        trained = self._trained
+        trained, stamp_ns = self._trained, frame.stamp_ns
         if frame.fault:
             return Reason.of(frame.fault)
-        if not -MAX_STAMP_NS <= frame.stamp_ns < MAX_STAMP_NS:
+        if not -MAX_STAMP_NS <= stamp_ns < MAX_STAMP_NS:
             return BAD_STAMP
-        if trained.image and frame.image is not None:
-            frame = frame._replace(image=np.asarray(frame.image))
-        pose = frame.pose if "pose" in trained.types else None
-        features = frame.features if self._feature_count else None
-        camera = frame.camera if trained.camera_type else None
-        if fault := self._check_pose(frame) or self._check_rest(frame):
+        pose = features = image = camera = None
+        if self._takes_pose:
+            pose = frame.pose
+            if fault := self._check_pose(frame):
+                return fault
+        if self._feature_count and (fault := self._check_features(features := frame.features)):
             return fault
-        if self._stamp_ns is not None and 0 < self._stamp_ns - frame.stamp_ns <= LOOP_NS:
+        if size := trained.image:
+            image = None if frame.image is None else np.asarray(frame.image)
+            if fault := size.fault(image):
+                return fault
+        if self._stamp_ns is not None and 0 < self._stamp_ns - stamp_ns <= LOOP_NS:
             return LATE
-        if trained.camera_type and (fault := self._check_camera(camera)):
+        if trained.camera_type and (fault := self._check_camera(camera := frame.camera)):
             return fault
-        image = None
-        if trained.image and frame.image is not None:
-            image = trained.image.shrink(frame.image)
-        passed, repeats = (
-            Frame(frame.stamp_ns, pose, features, image=image, camera=camera),
-            self._repeats,
-        )
+        if size and image is not None:
+            image = size.shrink(image)
+        passed, repeats = Frame(stamp_ns, pose, features, image=image, camera=camera), self._repeats
         if trained.crop:
             lens = trained.crop.intrinsics if frame.intrinsics is None else frame.intrinsics
             if len(lens) != 4 or not (min(lens[:2]) > 0 and sum(map(abs, lens)) < LONGEST_LENS):
@@ -111,8 +112,6 @@ class Screen:
 
     def _check_pose(self, frame: Frame) -> Reason:
         trained = self._trained
-        if "pose" not in trained.types:
-            return NO_REASON
         if frame.pose is None:
             return Reason(Kind.INVALID, "the model needs a pose")
         if fault := pose_fault(frame.pose):
@@ -136,14 +135,15 @@ class Screen:
             return self._trained.far_from_origin
         return math.hypot(*self._position) > NEAR_ORIGIN
 
-    def _check_rest(self, frame: Frame) -> Reason:
-        if count := self._feature_count:
-            features = () if frame.features is None else frame.features
-            if len(features) != count:
-                return Reason(Kind.INVALID, f"{len(features)} features, trained on {count}")
-            if not math.hypot(*features) < MAX_FEATURE:
-                return Reason(Kind.INVALID, "a feature is not finite, or absurdly large")
-        return self._trained.image.fault(frame.image) if self._trained.image else NO_REASON
+    def _check_features(self, features: Sequence[float] | None) -> Reason:
+        features = () if features is None else features
+        if len(features) != self._feature_count:
+            return Reason(
+                Kind.INVALID, f"{len(features)} features, trained on {self._feature_count}"
+            )
+        if not math.hypot(*features) < MAX_FEATURE:
+            return Reason(Kind.INVALID, "a feature is not finite, or absurdly large")
+        return NO_REASON
 
     def _check_camera(self, camera: Sequence[float] | None) -> Reason:
         if camera is None:

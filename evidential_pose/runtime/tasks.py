@@ -3,11 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Floats, Ints, Records
+from evidential_pose.arrays import Arrays, Floats, Ints, Records, by_name
 from evidential_pose.errors import ModelError
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.inputs import InputDescription
@@ -50,7 +51,7 @@ def own_inputs(frames: Frames, trained: InputDescription) -> Arrays:
     """Return the frames' features and images. A backbone's graph cuts and converts its own."""
     inputs: Arrays = {} if frames.features is None else {"features": frames.features}
     if frames.sights is not None:
-        inputs |= {name: frames.sights[name] for name in frames.sights.dtype.names or ()}
+        inputs |= by_name(frames.sights)
     if (images := frames.pixels()) is None:
         return inputs
     pixels = images.reshape(*images.shape[:3], -1)
@@ -75,6 +76,7 @@ class Task(ABC):
     def __init__(self, inputs: InputDescription) -> None:
         self._inputs, self._symmetry = inputs, inputs.symmetry()
         self.settings = TakeoverSettings()
+        self._outputs: Arrays | None = None
 
     def reset(self) -> None:  # noqa: B027
         """Forget the past."""
@@ -85,20 +87,21 @@ class Task(ABC):
 
     def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
         """Return predictions from the graph's outputs."""
-        count = len(view.places)
-        shapes = {name: (count, *shape) for name, shape in OUTPUTS.items()}
-        if {name: values.shape for name, values in outputs.items()} != shapes:
-            raise ModelError("the model's graph does not give the terms of a pose; train anew")
+        if outputs is not self._outputs:  # An engine gives single frames the same arrays each time.
+            shapes = {name: (len(view.places), *shape) for name, shape in OUTPUTS.items()}
+            if {name: values.shape for name, values in outputs.items()} != shapes:
+                raise ModelError("the model's graph does not give the terms of a pose; train anew")
+            self._outputs, self._terms = outputs, Terms(**outputs)
+        terms = self._terms
         if view.louder is not None:
-            gains = view.louder[:, None] * view.louder[..., None]
-            outputs = outputs | {"noise": outputs["noise"] * gains}
-        return calibration.apply(view.places, Terms(**outputs), self._symmetry.free_axis)
+            terms = replace(
+                terms, noise=terms.noise * view.louder[:, None] * view.louder[..., None]
+            )
+        return calibration.apply(view.places, terms, self._symmetry.free_axis)
 
-    def _with_own(self, frames: Frames, marks: Records, places: Records) -> View:
+    def _with_own(self, frames: Frames, marks: Arrays, places: Records) -> View:
         """Return the view of these marks, and of all else that the frames bring."""
-        inputs = {name: marks[name] for name in marks.dtype.names or ()} | own_inputs(
-            frames, self._inputs
-        )
+        inputs = marks | own_inputs(frames, self._inputs)
         if not self._inputs.stated:
             return View(inputs, places)
         inputs["stated"], louder = self._inputs.stated.read(frames.covariances, places["axes"])

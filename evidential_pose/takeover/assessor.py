@@ -39,7 +39,10 @@ class Assessor:
         self._max_stds = {name: limit for name, limit in limits.items() if limit < math.inf}
         free_axis = model.manifest.inputs.symmetry().free_axis
         self._box = Box(settings.tolerance, free_axis)
-        self._risk_of = RiskModel(model.manifest.predictive, free_axis)
+        self._risk_of, self._maps = (
+            RiskModel(model.manifest.predictive, free_axis),
+            self._box.matrix[None],
+        )
         self._threshold, self._unsupported = Threshold.unverified(max_risk), NO_REASON
         if len(model.holdout.errors):
             past = PastMisses(model.holdout, self._risk_of, self._box)
@@ -54,11 +57,15 @@ class Assessor:
         causes = guard(self._box, self._manifest.novelty_limit, predictions)
         if self._max_stds:
             causes = self._std_causes(predictions) | causes
-        risks, axes, sizes = self._risk_of.in_box(
-            self._box, predictions["in_body"], predictions["pose"]
-        )
-        verdicts, share = [], math.exp(-strictness)
-        for row, (risk, size) in enumerate(zip(risks.tolist(), sizes.tolist(), strict=True)):
+        covariances, found = predictions["in_body"], np.empty((3, len(predictions)))
+        if self._box.fixed is not None:
+            covariances = self._box.widened(
+                covariances, predictions["pose"], self._manifest.predictive
+            )
+        self._risk_of.write(self._maps, np.ascontiguousarray(covariances), found)
+        (risks, axes, sizes), verdicts, share = found.tolist(), [], math.exp(-strictness)
+        for row, risk in enumerate(risks):
+            size = sizes[row]
             cause = causes.get(row) or self._unsupported
             if cause or risk <= (limit := share * self._threshold.limit(size)):
                 verdicts.append(Verdict(risk, cause))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints, Record, Records
+from evidential_pose.arrays import Floats, Record, Records
 from evidential_pose.kernels import kernel
 from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.takeover.box import AXIS_NAMES, Box
@@ -26,10 +26,13 @@ SUSPECTS = (
 
 def guard(box: Box, novelty_limit: float, predictions: Records) -> dict[int, Reason]:
     """Return the rows that something speaks against."""
-    found, axes, sizes = _check(box.matrix, novelty_limit, predictions)
+    found = np.zeros((len(predictions), 3))
+    if not _check(box.matrix, novelty_limit, predictions, found):
+        return {}
     return {
-        row: _reason(found[row], AXIS_NAMES[axes[row]], sizes[row], predictions[row])
-        for row in found.nonzero()[0].tolist()
+        row: _reason(int(kind), AXIS_NAMES[int(axis)], size, predictions[row])
+        for row, (kind, axis, size) in enumerate(found.tolist())
+        if kind
     }
 
 
@@ -68,11 +71,10 @@ def _length(box: Floats, step: Floats) -> tuple[float, int]:
 
 
 @kernel
-def _check(box: Floats, novelty_limit: float, predictions: Records) -> tuple[Ints, Ints, Floats]:
-    """Return what each row trips, on which axis, and by how much."""
-    count = len(predictions)
-    found, axes, sizes = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
-    for row in range(count):
+def _check(box: Floats, novelty_limit: float, predictions: Records, out: Floats) -> bool:
+    """Write what each row trips, on which axis, and by how much. Say whether any does."""
+    found, axes, sizes = out[:, 0], out[:, 1], out[:, 2]
+    for row in range(len(predictions)):
         one = predictions[row]
         if one.novelty > novelty_limit:
             found[row], sizes[row] = NOVEL, one.novelty / novelty_limit
@@ -89,4 +91,4 @@ def _check(box: Floats, novelty_limit: float, predictions: Records) -> tuple[Int
             found[row] = FAULTY
         if one.slip[0] or one.slip[1]:
             found[row] = SLIPPED
-    return found, axes, sizes
+    return bool(found.any())

@@ -61,8 +61,13 @@ class RiskModel:
         """Take (n, 6, 6) maps to half-widths and covariances in the body; either may be single."""
         maps = np.ascontiguousarray(maps).reshape(-1, 6, 6)
         covariances = np.ascontiguousarray(covariances).reshape(-1, 6, 6)
-        tables = DIRECTIONS, self._beyond, self._knots
-        return Risks(*_risks(maps, covariances, self._free_axis, *tables))
+        found = np.empty((3, len(covariances) if len(maps) == 1 else len(maps)))
+        self.write(maps, covariances, found)
+        return Risks(found[0], found[1].astype(np.int64), found[2])
+
+    def write(self, maps: Floats, covariances: Floats, out: Floats) -> None:
+        """Do the same for contiguous arrays, into the (3, n) rows of `Risks`."""
+        _risks(maps, covariances, self._free_axis, DIRECTIONS, self._beyond, self._knots, out)
 
     def in_box(self, box: Box, covariances: Floats, poses: Floats) -> Risks:
         """Return the risks of the poses under one tolerance, its fixed covariance included."""
@@ -120,25 +125,26 @@ def _risks(
     directions: Singles,
     beyond: Floats,
     knots: Floats,
-) -> tuple[Floats, Ints, Floats]:
-    count = len(covariances) if len(maps) == 1 else len(maps)
-    risks, axes, sizes = np.ones(count), np.zeros(count, np.int64), np.empty(count)
+    out: Floats,
+) -> None:
+    risks, sizes = out[0], out[2]
     in_box, factor = np.empty((6, 6)), np.empty((6, 6))
     scratch = np.empty((2, DIRECTION_COUNT), np.float32)
-    for n in range(count):
+    for n in range(len(risks)):
+        risks[n], axis = 1.0, 0
         covariance = covariances[n % len(covariances)]
         congruent(maps[n % len(maps)], covariance, in_box)
         sizes[n] = _size(covariance, free_axis)
         for i in range(6):
             in_box[i, i] += PADDING * (1 + in_box[i, i])
-            if in_box[i, i] > in_box[axes[n], axes[n]]:
-                axes[n] = i
+            if in_box[i, i] > in_box[axis, axis]:
+                axis = i
+        out[1, n] = axis
         # Anything beyond float32 is a sure miss.
-        if in_box[axes[n], axes[n]] < 1e30 and cholesky(in_box, factor):
+        if in_box[axis, axis] < 1e30 and cholesky(in_box, factor):
             risks[n] = _mass_outside(factor, directions, beyond, scratch)
             if knots.shape[1]:
                 risks[n] = _corrected(risks[n], sizes[n], knots)
-    return risks, axes, sizes
 
 
 @lru_cache(maxsize=16)

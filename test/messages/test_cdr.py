@@ -20,7 +20,7 @@ def read(data, kind):
 def test_rclpy_reads_what_we_serialise(frame_id):
     pose, matrices = np.arange(7.0), np.arange(108.0).reshape(3, 6, 6)
     estimate = Estimate(12_000_000_345, np.float32(0.25), "why", frame_id, pose, *matrices)
-    flag, risk, *stamped = map(read, serialise(estimate).values(), OUTPUT_TYPES.values())
+    flag, risk, *stamped = map(read, dict(serialise(estimate)).values(), OUTPUT_TYPES.values())
     assert (flag.data, risk.data) == (True, 0.25)
     for message, matrix in zip(stamped, matrices, strict=True):
         header, p, q = message.header, message.pose.pose.position, message.pose.pose.orientation

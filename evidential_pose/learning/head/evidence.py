@@ -28,7 +28,7 @@ class Evidence(nn.Module):
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.size = width + WAVES
+        self.size, self.is_watching = width + WAVES, True
         self.register_buffer("frequencies", torch.zeros(inputs, WAVES))
         self.register_buffer("phases", torch.zeros(WAVES))
         self.register_buffer("whitening", torch.eye(self.size) / self.size)
@@ -39,7 +39,7 @@ class Evidence(nn.Module):
 
     def watch(self, watched: Tensor) -> None:
         """Draw Fourier features of the (inputs,) marked inputs, over a ladder of length scales."""
-        count = max(int(watched.sum()), 1)
+        count, self.is_watching = max(int(watched.sum()), 1), bool(watched.any())
         # Few inputs are filled densely by the data and can be resolved finely; many cannot.
         ladder = torch.logspace(-0.5, math.log10(1 + 9 / count), WAVES) / math.sqrt(count)
         self.watched.copy_(watched[:, None])
@@ -69,6 +69,12 @@ class Evidence(nn.Module):
         """Return phi: the last hidden layer, then the Fourier features."""
         waves = (x @ self.frequencies + self.phases).cos()
         return torch.cat([hidden * self.hidden_gain, waves], -1)
+
+    def of_hidden(self, hidden: Tensor) -> Tensor:
+        """Return the same as `forward` where no input is watched, in fewer operators."""
+        own, waves = self.whitening.split([self.size - WAVES, WAVES])
+        white = torch.addmm(self.phases.cos() @ waves, hidden, self.hidden_gain * own)
+        return white.square().sum(-1, keepdim=True)
 
     def forward(self, basis: Tensor, excess: Tensor) -> Tensor:
         """Return the (n, 1) novelty, which is one over the evidence.

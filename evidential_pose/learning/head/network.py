@@ -42,7 +42,11 @@ class EvidentialNetwork(nn.Module):
         doubts = context["variance"] * self.used if "variance" in context else None
         hidden, variance = self.backbone.moments(seen, context.get("image"), doubts)
         basis = self.evidence.basis(x, hidden)
-        novelty = self.evidence(basis, x - confined).double()
+        is_watching = self.evidence.is_watching
+        novelty = (
+            self.evidence(basis, x - confined) if is_watching else self.evidence.of_hidden(hidden)
+        )
+        novelty = novelty.double()
         point, propagated = self.mean(hidden, basis, context, variance)
         factor, size, tail = self.scale(torch.cat([seen, hidden], -1))
         return Terms(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints, Record, Records
+from evidential_pose.arrays import Floats, Ints, Record, Records, records
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.geometry.rotations import (
     Pose,
@@ -86,7 +86,7 @@ class CrossCheck:
         cameras = frames.cameras if self._follows_camera else None
         cameras = IDENTITY[None] if cameras is None else cameras
         rows = frames.stamps_ns.copy(), given.copy(), cameras.copy()  # One layout to compile for.
-        measures, symmetry = np.zeros(len(frames), MEASURES), self._symmetry
+        measures, symmetry = records(len(predictions), MEASURES), self._symmetry
         memory = self._state, self._health, self._scratch, symmetry.look_alikes, symmetry.free_axis
         _amend(*memory, *rows, predictions, measures)
         return measures

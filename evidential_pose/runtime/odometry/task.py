@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Record, Records
+from evidential_pose.arrays import Arrays, Record, Records, by_name, records
 from evidential_pose.geometry.planar import UNMEASURED
 from evidential_pose.geometry.rotations import NO_TURN, minus, pose_in, store
 from evidential_pose.kernels import kernel
@@ -42,13 +42,13 @@ class Odometry(Task):
 
     def view(self, frames: Frames) -> View:
         assert frames.poses is not None
-        marks, places = np.zeros(len(frames), steps.MARKS), np.zeros(len(frames), steps.STEP)
+        marks, places = records(len(frames), steps.MARKS), records(len(frames), steps.STEP)
         steps.follow(self._state, frames.stamps_ns.copy(), frames.poses.copy(), marks, places)
         refused = {row: _refusal(places[row]) for row in places["verdict"].nonzero()[0].tolist()}
         if refused:
             kept = places["verdict"] == steps.MOVES
             frames, marks, places = frames.select(kept), marks[kept], places[kept]
-        return self._with_own(frames, marks, places)._replace(refused=refused)
+        return self._with_own(frames, by_name(marks), places)._replace(refused=refused)
 
     def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
         predictions = super().predict(view, outputs, calibration)

@@ -32,7 +32,6 @@ SAMPLE = _record(
     jitter="f8",  # The running mean of those logs.
     velocity=("f8", 6),  # That step, for each period.
     roughness="f8",  # As the jitter, but of the steps less any steady motion.
-    weight="f8",
 )
 SPAN = _record(
     size="i8",  # These four are as declared.

@@ -6,7 +6,7 @@ weighed by their rays, and pin the position down as triangulation would.
 
 import math
 
-from evidential_pose.arrays import Record, Records
+from evidential_pose.arrays import Floats, Record, Records
 from evidential_pose.geometry.rotations import (
     Pose,
     Vector,
@@ -20,12 +20,14 @@ from evidential_pose.geometry.rotations import (
     pose_in,
     scaled,
     store,
-    vector_at,
 )
-from evidential_pose.kernels import kernel
+from evidential_pose.kernels import kernel, quick_log
 from evidential_pose.runtime.track.records import LASTING
 
 ZERO = (0.0, 0.0, 0.0)
+TURN, RAY, JITTER, WEIGHT, ROWS = 3, 7, 10, 11, 12
+"""A span's buffer has a column for each sample, so that the processor takes several at once. Its
+rows are the position, and from these places on the rest."""
 
 
 @kernel
@@ -36,8 +38,13 @@ def _solve(x: Vector, y: Vector, z: Vector, right: Vector) -> Vector:
 
 
 @kernel
+def _column(samples: Floats, row: int, index: int) -> Vector:
+    return samples[row, index], samples[row + 1, index], samples[row + 2, index]
+
+
+@kernel
 def _refit(
-    state: Record, span: Record, samples: Records, start: Pose
+    state: Record, span: Record, samples: Floats, start: Pose
 ) -> tuple[float, Pose, Vector, float, float]:
     """Take one Student-t EM step. Return the start's fit, then the span's new fields."""
     across, along, turning = 1 / span.variances[0], 1 / span.variances[1], 1 / span.variances[2]
@@ -45,21 +52,22 @@ def _refit(
     row_x = row_y = row_z = pull = rays = spread = ZERO
     turns, fit, total, jitter = (0.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0
     for index in range(span.count):
-        sample = samples[index]
-        ray, shift = vector_at(sample.ray, 0), added(vector_at(sample.pose, 0), start[0], -1.0)
-        turn = sample.pose[3], sample.pose[4], sample.pose[5], sample.pose[6]
+        ray, own = _column(samples, RAY, index), samples[WEIGHT, index]
+        shift = added(_column(samples, 0, index), start[0], -1.0)
+        x, y, z = _column(samples, TURN, index)
+        turn = x, y, z, samples[TURN + 3, index]
         depth, cosine = dot(shift, ray), overlap(turn, start[1])
         squares = max(dot(shift, shift) - depth**2, 0.0), depth**2, 8 * max(1 - abs(cosine), 0.0)
         distance = state.dof + dot(squares, (across, along, turning))
-        weight = sample.weight / distance
-        fit -= sample.weight * math.log(distance)
+        weight = own / distance
+        fit -= own * quick_log(distance)
         lean = scaled(ray, weight * (along - sharp))
         row_x, row_y = added(row_x, ray, lean[0]), added(row_y, ray, lean[1])
         row_z = added(row_z, ray, lean[2])
         pull = added(added(pull, shift, weight * sharp), lean, depth)
         turns = blended(turns, 1.0, turn, math.copysign(weight, cosine))
         rays, spread = added(rays, ray, weight), added(spread, squares, weight)
-        total, jitter = total + weight, jitter + weight * sample.jitter
+        total, jitter = total + weight, jitter + weight * samples[JITTER, index]
     step = _solve(
         added(row_x, (1.0, 0.0, 0.0), sharp * total),
         added(row_y, (0.0, 1.0, 0.0), sharp * total),
@@ -72,22 +80,26 @@ def _refit(
 
 
 @kernel
-def _keep(span: Record, samples: Records, sample: Record) -> bool:
-    """Put the sample into the buffer if its turn has come, and say whether it had."""
+def _free_place(span: Record, samples: Floats) -> int:
+    """Return the column for the next sample, or -1 if its turn has not come."""
     if span.count == span.size and span.stride < span.longest_stride:
         span.count, span.stride = span.count // 2, span.stride * 2
-        for index in range(span.count):
-            samples[index] = samples[2 * index]
+        for row in range(ROWS):
+            for index in range(span.count):
+                samples[row, index] = samples[row, 2 * index]
     span.seen += 1
     if (span.seen - 1) % span.stride:
-        return False
+        return -1
     if span.count < span.size:
         place, span.count = span.count, span.count + 1
     else:
         place, span.head = span.head, (span.head + 1) % span.size
-    samples[place] = sample
-    samples[place].weight = math.exp(-span.calm * sample.jitter)
-    return True
+    return int(place)
+
+
+@kernel
+def _weigh(span: Record, samples: Floats, place: int) -> None:
+    samples[WEIGHT, place] = math.exp(-span.calm * samples[JITTER, place])
 
 
 @kernel
@@ -101,14 +113,18 @@ def clear(state: Record, spans: Records) -> None:
 
 
 @kernel
-def adopt(state: Record, spans: Records, kept: Records) -> None:
+def adopt(state: Record, spans: Records, kept: Floats) -> None:
     """Give the lasting spans the poses since the last suspected move, and no others."""
     clear(state, spans[-LASTING:])
     since, samples = spans[-LASTING - 1], kept[-LASTING - 1]
     for index in range(len(spans) - LASTING, len(spans)):
         span = spans[index]
-        for place in range(since.count):
-            _keep(span, kept[index], samples[(since.head + place) % since.count])
+        for age in range(since.count):
+            place = _free_place(span, kept[index])
+            if place >= 0:
+                for row in range(ROWS):
+                    kept[index, row, place] = samples[row, (since.head + age) % since.count]
+                _weigh(span, kept[index], place)
         store(span.pose, pose_in(since.pose))
         span.diversity, span.jitter = since.diversity, since.jitter
         for group in range(3):
@@ -116,12 +132,19 @@ def adopt(state: Record, spans: Records, kept: Records) -> None:
 
 
 @kernel
-def add(state: Record, spans: Records, kept: Records, sample: Record) -> None:
+def add(state: Record, spans: Records, kept: Floats, sample: Record) -> None:
     """Give each span a sample. The span before it challenges its mean, so a wrong mode can go."""
     rival = pose_in(sample.pose)
     for index in range(len(spans)):
         span = spans[index]
-        if _keep(span, kept[index], sample):
+        place = _free_place(span, kept[index])
+        if place >= 0:
+            for row in range(RAY):
+                kept[index, row, place] = sample.pose[row]
+            for row in range(3):
+                kept[index, RAY + row, place] = sample.ray[row]
+            kept[index, JITTER, place] = sample.jitter
+            _weigh(span, kept[index], place)
             best = _refit(state, span, kept[index], rival)
             if span.count > 1:
                 own = _refit(state, span, kept[index], pose_in(span.pose))

@@ -4,7 +4,16 @@ import math
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints, Record, Records
+from evidential_pose.arrays import (
+    NS_PER_SECOND,
+    Arrays,
+    Floats,
+    Ints,
+    Record,
+    Records,
+    by_name,
+    records,
+)
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.geometry.rotations import (
     Pose,
@@ -57,25 +66,32 @@ class Track:
         for record, span in zip(self._spans, tracking.spans, strict=True):
             record["size"], record["longest_stride"] = span.size, span.stride
             record["calm"], record["parallax"] = span.calm, span.parallax
-        self._kept = np.zeros((len(self._spans), self._spans["size"].max()), SAMPLE)
-        self._view, self._scratch = marks_record(len(self._spans)), np.zeros(MEDIAN)
+        self._kept = np.zeros((len(self._spans), means.ROWS, self._spans["size"].max()))
+        single, self._scratch = records(1, marks_record(len(self._spans))), np.zeros(MEDIAN)
+        self._single, self._bytes = (single, by_name(single)), single.view(np.uint8)
 
     def reset(self) -> None:
         """Forget every pose."""
         self._spans["seen"] = 0
 
-    def add(
-        self, stamps_ns: Ints, poses: Floats, cameras: Floats | None
-    ) -> tuple[Records, Records]:
-        """Take (n, 7) poses and their cameras in order, and return the marks and place of each."""
-        views, places = np.zeros(len(poses), self._view), np.zeros(len(poses), PLACE)
+    def add(self, stamps_ns: Ints, poses: Floats, cameras: Floats | None) -> tuple[Arrays, Records]:
+        """Take (n, 7) poses and their cameras in order, and return the marks and place of each.
+
+        A single frame's marks are overwritten by the next one's.
+        """
+        views, named = self._single
+        if len(poses) == 1:
+            self._bytes.fill(0)
+        else:
+            named = by_name(views := records(len(poses), views.dtype))
+        places = records(len(poses), PLACE)
         if cameras is None or not self._follows_camera:
             cameras = IDENTITY[None].repeat(len(poses), 0)
         memory = self._state, self._window, self._spans, self._kept, self._scratch
         twins, axis = self._symmetry.look_alikes, self._symmetry.free_axis
         given = stamps_ns.copy(), poses.copy(), cameras.copy()  # One layout, so one compilation.
         _follow(*memory, twins, axis, *given, views, places)
-        return views, places
+        return named, places
 
 
 @kernel
@@ -117,7 +133,7 @@ def _follow(
     states: Records,
     window: Records,
     spans: Records,
-    kept: Records,
+    kept: Floats,
     scratch: Floats,
     look_alikes: Floats,
     free_axis: Floats,

@@ -27,7 +27,7 @@ from evidential_pose.geometry.rotations import (
     vector_at,
     write_matrix,
 )
-from evidential_pose.kernels import kernel
+from evidential_pose.kernels import kernel, quick_log
 from evidential_pose.model.tracking import AXES, Axes
 from evidential_pose.runtime.track.records import HORIZONS, TESTS, WINDOW, by_group, recent
 
@@ -128,12 +128,12 @@ def _marks(state: Record, window: Records, view: Record) -> None:
             apart = 0.0
             for axis in range(3 * half, 3 * half + 3):
                 apart += (past[axis, age] - middle[axis]) ** 2
-            keys[half, age] = math.log(1 + apart / fine[half] ** 2)
+            keys[half, age] = quick_log(1 + apart / fine[half] ** 2)
         step = window[recent(state, age)].step
         depth, periods = (past[2, age] - middle[2]) / fine[0], min(view.ages[0, age], OLDEST)
         keys[2, age] = step[0] + step[1] + step[2]
-        keys[3, age] = math.copysign(math.log(1 + abs(depth)), depth)
-        keys[4, age], keys[5, age] = math.log(1 + periods), periods / 16
+        keys[3, age] = math.copysign(quick_log(1 + abs(depth)), depth)
+        keys[4, age], keys[5, age] = quick_log(1 + periods), periods / 16
     view.timing[0] = math.log(state.count)
     sums, age = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0
     for index, horizon in enumerate(HORIZONS):
