@@ -7,6 +7,7 @@ arrays, so copies to and from a GPU count. Weights are random: they do not chang
 """
 
 import argparse
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -29,6 +30,8 @@ from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
 SAMPLES, MEMBERS = 50, 5
+EXPORTED = re.compile("edl|ensemble")
+"""The two fastest peers are also timed in our runtime."""
 
 
 def perturbed(module: nn.Module) -> nn.Module:
@@ -100,6 +103,20 @@ def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:
     }
 
 
+class _Named(nn.Module):
+    def __init__(self, call: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.call = call
+
+    def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {"y": self.call(inputs["x"])}
+
+
+def in_our_runtime(call: Callable[[Tensor], Tensor], x: np.ndarray) -> Callable[[], object]:
+    """Return a peer's call, exported and run as ours is."""
+    return partial(OnnxEngine(export_graph(_Named(call), {"x": torch.randn(4, INPUTS)})), {"x": x})
+
+
 def main() -> None:
     """Print a table for batch 1 and one for batch 1024."""
     parser = argparse.ArgumentParser(description=__doc__)
@@ -122,6 +139,8 @@ def main() -> None:
             name: partial(calibrated, engine, calibration, x) for name, engine in engines.items()
         }
         calls |= {name: partial(from_numpy, call, x) for name, call in eager.items()}
+        for name in filter(EXPORTED.match, eager if device == "cpu" else ()):
+            calls[f"{name}, ONNX Runtime"] = in_our_runtime(eager[name], x)
         with torch.no_grad():
             print_race(f"Batch {batch}", race(calls))
 

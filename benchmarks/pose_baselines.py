@@ -43,6 +43,11 @@ def _terms(point: np.ndarray, noise: np.ndarray, spread: np.ndarray) -> Terms:
     return Terms(point, noise, 1e-6 * noise, spread, 1e-6 + 0 * size, size, 0 * size)
 
 
+def _running_mean(squares: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """A run starts from the input's overall mean square, since a young filter has shown nothing."""
+    return lfilter([1 / MEMORY], [1, 1 / MEMORY - 1], squares, 0, first[None])[0]
+
+
 class Filters:
     """Runs each setting once over all recordings. The input's noise is taken from them all."""
 
@@ -51,6 +56,7 @@ class Filters:
         self._tracking, self._box, self._outputs = tracking, Box(tolerance), cache(self._filtered)
         self._axes = [self._axes_at(run.given) for run in self._runs]
         errors = np.concatenate(list(map(self._errors, range(len(runs)), self._given())))
+        self._first = np.mean(errors**2, 0)
         self._noise = np.diag((1.48 * np.median(np.abs(errors - np.median(errors, 0)), 0)) ** 2)
 
     def _given(self) -> list[np.ndarray]:
@@ -90,9 +96,8 @@ class Filters:
             places = np.zeros(sum(len(outputs[k]) for k in some), PLACE)
             places["anchor"] = np.concatenate([outputs[k] for k in some])
             places["axes"] = np.concatenate([self._axes[k] for k in some])
-            squares = (self._errors(k, outputs[k], self._runs[k].given) ** 2 for k in some)
-            decay = [1 / MEMORY], [1, 1 / MEMORY - 1]
-            scatter = np.concatenate([lfilter(*decay, values, 0) for values in squares])
+            squares = [self._errors(k, outputs[k], self._runs[k].given) ** 2 for k in some]
+            scatter = np.concatenate([_running_mean(values, self._first) for values in squares])
             noise = scatter[..., None] * np.eye(6) + self._noise / 4
             groups = np.concatenate([np.full(len(outputs[k]), k) for k in some])
             truth = np.concatenate([self._runs[k].truth for k in some])

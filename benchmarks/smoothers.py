@@ -14,6 +14,7 @@ from numba import njit
 
 from evidential_pose.geometry.rotations import minus, plus, pose_in, store, vector_at
 
+GATE, PATIENCE = 100.0, 30
 LAG = 20
 """Frames that GTSAM keeps before it marginalises them."""
 
@@ -92,8 +93,15 @@ class Smoother:
 
 
 def smoothed(given: np.ndarray, noise: np.ndarray, drift: float, loss: str) -> np.ndarray:
-    """Pass a run through a new smoother."""
-    return np.array(list(map(Smoother(drift, loss).update, given, noise)))
+    """Pass a run through a smoother, which starts anew if it long disagrees with its input."""
+    found, smoother, refused = given.copy(), Smoother(drift, loss), 0
+    for k, (pose, own) in enumerate(zip(given, noise, strict=True)):
+        if refused > PATIENCE:
+            smoother, refused = Smoother(drift, loss), 0
+        found[k] = smoother.update(pose, own)
+        apart = np.concatenate(minus(pose_in(pose), pose_in(found[k])))
+        refused = refused + 1 if apart @ np.linalg.solve(own, apart) > GATE else 0
+    return found
 
 
 def settings_of(method: str) -> Iterator[Callable[[np.ndarray, np.ndarray], np.ndarray]]:

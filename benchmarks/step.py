@@ -14,11 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from network_call import INPUTS, peers
+from network_call import INPUTS, in_our_runtime, peers
+from smoothers import Smoother
 from timing import print_race, processor, race
 from torch import Tensor, nn
 
 import evidential_pose as ep
+from evidential_pose.geometry import poses
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
@@ -72,7 +74,7 @@ def on_device(call, x: np.ndarray, device: str) -> np.ndarray:
 
 
 def time_step(models: dict[str, ep.Model], device: str) -> None:
-    """Race the predictor against the ensemble's network call alone."""
+    """Race the predictor against an ensemble's network call alone, and against GTSAM."""
     run = simulate_wrist(99, 600)
     frames = ep.Frames(run.stamps_ns, run.estimates, cameras=run.cameras)
     seen = [frame for frame in frames if any(frame.pose)]
@@ -87,9 +89,22 @@ def time_step(models: dict[str, ep.Model], device: str) -> None:
         for where in dict.fromkeys([device, "cpu"])
     }
     ensemble, x = peers(device)["ensemble of 5"], np.ones((1, INPUTS), np.float32)
+    smoother, noise = Smoother(0.1, "Cauchy"), np.diag(np.repeat([1e-5, 1e-4], 3))
+    placed = itertools.cycle(
+        poses.compose(*np.array([(f.camera, f.pose) for f in seen]).swapaxes(0, 1))
+    )
+    calls["untrained"] = stepper(ep.load_model("untrained"), "cpu")
+    calls["GTSAM, pose and covariance"] = lambda: (
+        smoother.update(next(placed), noise),
+        smoother.covariance(),
+    )
+    calls["ensemble of 5, ONNX Runtime"] = in_our_runtime(ensemble, x) if device == "cpu" else None
     print_race(
         "One frame",
-        race(calls | {"ensemble of 5, network alone": partial(on_device, ensemble, x, device)}),
+        race(
+            {"ensemble of 5, eager": partial(on_device, ensemble, x, device)}
+            | {k: v for k, v in calls.items() if v}
+        ),
     )
     bulk = {name: partial(ep.Predictor(m, device=device).run, frames) for name, m in models.items()}
     print_race(f"Predictor.run on {len(frames):,} frames", race(bulk, 0.01))

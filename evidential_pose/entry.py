@@ -16,10 +16,8 @@ VARIABLE, USUAL = "EVIDENTIAL_POSE_ENV", "~/pose_env"
 def _run(module: str) -> object:
     named = os.environ.get(VARIABLE)
     environment = Path(named or USUAL).expanduser()
-    python, is_inside = (
-        environment / "bin/python",
-        Path(sys.prefix).resolve() == environment.resolve(),
-    )
+    python = environment / "bin/python"
+    is_inside = Path(sys.prefix).resolve() == environment.resolve()
     if named and not (environment / "pyvenv.cfg").exists():
         return f"{VARIABLE} is {named}, which is no virtual environment"
     # Only colcon's scripts are moved. One that pip installed has its libraries beside it.

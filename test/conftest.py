@@ -1,3 +1,4 @@
+import fcntl
 import importlib.util
 import os
 
@@ -44,9 +45,15 @@ def own_ros_home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ROS_HOME", str(tmp_path_factory.mktemp("ros")))
 
 
-def _trained(folder, recordings, settings=QUICK, sources=None):
-    path = folder / "test.model"
-    ep.train(recordings, settings, sources=sources, device="cpu", progress=False).save(path)
+def _trained(folder, recordings, settings=QUICK, sources=None, **options):
+    """The workers share their models: the first to need one trains it."""
+    is_worker = "PYTEST_XDIST_WORKER" in os.environ
+    path = folder.parents[is_worker] / f"{folder.name.rstrip('0123456789')}.model"
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            options |= {"sources": sources, "device": "cpu", "progress": False}
+            ep.train(recordings, settings, **options).save(path)
     return path
 
 
@@ -109,8 +116,7 @@ def localiser_model(localiser_model_path):
     return ep.load_model(localiser_model_path)
 
 
-def _tracker(tmp_path_factory, noise):
-    folder = tmp_path_factory.mktemp("white")
+def _tracker(folder, noise):
     runs = [write_folder(folder / f"run{k}", *white_run(k, 600, noise)) for k in range(6)]
     return ep.load_model(_trained(folder, runs))
 
@@ -118,12 +124,12 @@ def _tracker(tmp_path_factory, noise):
 @pytest.fixture(scope="session")
 def precise_model(tmp_path_factory):
     """Trained on poses with little noise, and never any more."""
-    return _tracker(tmp_path_factory, PRECISE)
+    return _tracker(tmp_path_factory.mktemp("precise"), PRECISE)
 
 
 @pytest.fixture(scope="session")
 def noisy_model(tmp_path_factory):
-    return _tracker(tmp_path_factory, NOISY)
+    return _tracker(tmp_path_factory.mktemp("noisy"), NOISY)
 
 
 @pytest.fixture(scope="session")
@@ -197,10 +203,9 @@ def crop_model_path(crop_runs):
     """Trained on poses, and crops through a tiny ResNet with random weights."""
     folder = crop_runs[0].parent
     tiny_resnet().save_pretrained(folder / "resnet")
-    settings = QUICK.updated({"image_size": 32})
-    model = ep.train(crop_runs, settings, backbone=folder / "resnet", device="cpu", progress=False)
-    model.save(folder / "test.model")
-    return folder / "test.model"
+    return _trained(
+        folder, crop_runs, QUICK.updated({"image_size": 32}), backbone=folder / "resnet"
+    )
 
 
 @pytest.fixture(scope="session")

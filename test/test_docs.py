@@ -35,7 +35,26 @@ def test_the_examples_with_networks_run(tmp_path, monkeypatch):
     assert ep.load_model("own.model").manifest.inputs.backbone == "Sequential"
 
 
-def test_the_tutorials_commands_end_in_a_report(capsys, tmp_path, monkeypatch):
+def commands_in(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line)[1:] for line in lines if line.startswith("evidential-pose")]
+
+
+def test_the_tutorial_ends_in_a_report(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("tutorial.md", "python")[0], {})
+    assert [run_cli(capsys, *words)[0] for words in commands_in("tutorial.md")] == [0, 0, 0]
+    assert "ros__parameters" in (tmp_path / "report.html").read_text()
+
+
+def test_the_worked_example_has_the_risks_of_its_table():
+    names = {}
+    exec(blocks("planners.md", "python")[0], names)
+    stated = re.findall(r"mm \| (0\.\d+) \|", (ROOT / "docs/planners.md").read_text())
+    np.testing.assert_allclose(names["ranking"].risk, np.float64(stated), atol=0.005)
+
+
+def test_the_odometry_commands_end_in_a_report(capsys, tmp_path, monkeypatch):
     """On a stand-in for its bag: the same topics, and an estimate that drifts."""
     monkeypatch.chdir(tmp_path)
     truth, noise = (
@@ -49,9 +68,7 @@ def test_the_tutorials_commands_end_in_a_report(capsys, tmp_path, monkeypatch):
     bags.write_ros1_poses(
         tmp_path / "ROS_example.bag", 10**12 + 2 * 10**8 * np.arange(3600), **topics
     )
-    lines = "".join(blocks("tutorial.md", "sh")).replace("\\\n", "").splitlines()
-    commands = [shlex.split(line)[1:] for line in lines if line.startswith("evidential-pose")]
-    assert [run_cli(capsys, *words)[0] for words in commands] == [0, 1, 0, 0]
+    assert [run_cli(capsys, *words)[0] for words in commands_in("odometry.md")] == [0, 1, 0, 0]
     assert "twist adds up to" in (tmp_path / "report.html").read_text()
 
 

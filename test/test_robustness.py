@@ -16,7 +16,7 @@ from support import ROOT, noisy_run, write_folder
 
 import evidential_pose as ep
 from evidential_pose.errors import ModelError, RecordingError
-from evidential_pose.limits import MAX_FEATURES, MAX_MODEL_BYTES
+from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.recordings import read_recording
 from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
 from evidential_pose.runtime.engines.torch_engine import TorchEngine
@@ -118,10 +118,11 @@ def test_a_graph_cannot_read_another_file(tmp_path, monkeypatch, engine):
         engine((tmp_path / "g.onnx").read_bytes())({"position": np.zeros((1, 3))})
 
 
-def test_oversized_input_is_refused_at_once(tmp_path):
+def test_oversized_input_is_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("evidential_pose.model.file.MAX_MODEL_BYTES", 2**24)
     with zipfile.ZipFile(tmp_path / "bomb", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("manifest.npy", bytes(MAX_MODEL_BYTES + 1))
-    with pytest.raises(ModelError, match="more than 256 MiB"):
+        archive.writestr("manifest.npy", bytes(2**24 + 1))
+    with pytest.raises(ModelError, match="more than 16 MiB"):
         ep.load_model(tmp_path / "bomb")
     header = io.BytesIO()
     np.lib.format.write_array_header_1_0(

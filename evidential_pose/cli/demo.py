@@ -1,5 +1,7 @@
 """The main job on simulated data."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 from evidential_pose import api
@@ -11,6 +13,7 @@ from evidential_pose.simulation.box import RATE, TOPICS, simulate_wrist
 
 TRAINING_RUNS = 6
 RUN_SECONDS = 30
+WARM_UP = "import evidential_pose as ep; ep.Predictor(ep.load_model('untrained'))"
 
 
 class _Narrator:
@@ -38,6 +41,12 @@ def run_demo(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+    # A first run compiles the node's kernels meanwhile, on another core.
+    with subprocess.Popen([sys.executable, "-c", WARM_UP]):
+        _run(folder)
+
+
+def _run(folder: Path) -> None:
     print("All data in this demo is simulated: a wrist camera circles a box and finds it by PnP.")
     print(f"1. Recording {TRAINING_RUNS} runs in which a hand sometimes covers the box.")
     bags = [folder / f"simulated_train_{seed}.mcap" for seed in range(TRAINING_RUNS)]
@@ -58,7 +67,7 @@ def run_demo(folder: Path) -> None:
         from evidential_pose.ros.live_demo import run_live
 
         print(
-            "3. Replaying a new run into the node over DDS. The box is moved, and the lights dim."
+            "3. Replaying a new run into the node over DDS, sped up. The box is moved; lights dim."
         )
         print(f"  The node published {run_live(model_path, new_run, narrator)} poses.")
     else:

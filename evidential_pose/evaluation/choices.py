@@ -71,7 +71,7 @@ def suggestion(rows: list[dict[str, Any]], tolerance: Tolerance) -> str:
     kept = [r for r in rows if r["max_risk"] == tolerance.max_risk >= r["missed_when_accepted"]]
     best = next((row for row in kept if row["accepted"] >= USEFUL), None)
     if best is None:
-        return "# No tolerance in the table accepts half the frames and keeps the promise.\n"
+        return "# No tolerance in the table accepts half the frames within max_risk.\n"
     widths = [math.inf if width is None else width for width in best["half_widths"]]
     values = tolerance.updated({"half_widths": widths}).model_dump()
     if not np.any(values["fixed_covariance"]):

@@ -149,7 +149,7 @@ def build_dataset(
     groups = split_into_blocks(owners)
     for index, run in enumerate(runs):
         run.groups[run.known] = groups[owners == index]
-    is_corrected = "pose" in description.types and not settings.relative
+    is_corrected = description.takes_pose and not settings.relative
     wrong = _wrong_throughout(named, description.symmetry()) if is_corrected else []
     return Dataset(
         description,

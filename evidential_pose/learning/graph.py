@@ -54,8 +54,8 @@ class Encoder(nn.Module):
         parts, context = {name: inputs[name] for name in self.described}, {}
         if self.image:
             parts["image"], context["image"] = self.image(inputs["image"])
-        # Only a user's features can need float64, and each cast is one more operator to run.
-        kind = torch.float64 if "features" in parts else torch.float32
+        # The track's marks need no float64, and each cast is one more operator to run.
+        kind = torch.float64 if parts.keys() & {"features", "image"} else torch.float32
         return torch.cat([part.flatten(1).to(kind) for part in parts.values()], -1), context
 
     def forward(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:

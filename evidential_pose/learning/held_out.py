@@ -109,7 +109,7 @@ def unseen_in(dataset: Dataset) -> Floats:
     A track converges on a reference that was fitted to it, and then seems to have no error.
     """
     inputs = dataset.description
-    if "pose" not in inputs.types or not {Caveat.STILL, Caveat.FITTED} & set(dataset.caveats):
+    if not inputs.takes_pose or not {Caveat.STILL, Caveat.FITTED} & set(dataset.caveats):
         return np.zeros(6)
     errors = np.concatenate([run.errors(inputs.symmetry())[run.known] for run in dataset.runs])
     return unseen_bias(median_filter(errors, (SLOW, 1)))

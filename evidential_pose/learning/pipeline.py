@@ -27,6 +27,7 @@ from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
 from evidential_pose.learning.tasks.odometry import OdometryTraining
 from evidential_pose.learning.tasks.regress import RegressTraining
+from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model.file import Model
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Manifest, Summary
@@ -67,6 +68,10 @@ def train_model(
         if not inputs.image or inputs.image.kind == "depth":
             raise TrainingError(f"{backbone} takes colour or grey images; name them with --image")
         backbone = Pretrained(str(backbone))
+    if 4 * sum(weights.numel() for weights in backbone.parameters()) > 0.9 * MAX_MODEL_BYTES:
+        raise TrainingError(
+            f"{inputs.backbone} is too large for a model file; choose a smaller one"
+        )
     with seeded(settings.seed, device):
         sight, dataset = fit_sight(backbone, dataset, settings, device, part_of(advance, 0.7))
     model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3))

@@ -66,6 +66,11 @@ class InputDescription(BaseModel):
         return PLANE if self.is_planar else EVERY_AXIS
 
     @property
+    def takes_pose(self) -> bool:
+        """Whether the model is given a pose, and need not predict one."""
+        return "pose" in self.types
+
+    @property
     def takes_camera(self) -> bool:
         """Whether the camera's pose is used where it is given."""
         return bool(self.camera_type) or self.is_open

@@ -94,7 +94,7 @@ class Manifest(Declared):
     @model_validator(mode="after")
     def _parts_agree(self) -> "Manifest":
         inputs, tracking = self.inputs, self.tracking
-        pose = "pose" in inputs.types if self.format_version == 1 else tracking or self.motion
+        pose = inputs.takes_pose if self.format_version == 1 else tracking or self.motion
         roles = {"pose": pose, "features": inputs.feature_names, "image": inputs.image}
         if set(inputs.types) != set(filter(roles.get, roles)) or not inputs.types:
             raise ValueError("the inputs do not fit their description")

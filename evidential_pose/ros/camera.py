@@ -45,6 +45,7 @@ class CameraInput:
         self._join = CameraJoin(selector)
         self._feeds: dict[Any, Callable[[Any], None]] = {}
         self._plain: Any = None
+        self._has_spoken = False
         topic = node.resolve_topic_name(TOPIC)
         is_tf = topic.rpartition("/")[2] == "tf"
         if not is_tf:
@@ -73,7 +74,8 @@ class CameraInput:
     def tick(self) -> None:
         """Give up on overdue frames, and switch to another usable type if only that is offered."""
         self._release(time.time_ns())
-        if self._plain and not self._node.count_publishers(self._plain.topic_name):
+        is_silent, self._has_spoken = not self._has_spoken, False
+        if self._plain and is_silent:
             publishers = self._node.get_publishers_info_by_topic(self._plain.topic_name)
             offered = PLAIN_TYPES & {publisher.topic_type for publisher in publishers}
             if offered and self._kind not in offered:
@@ -85,6 +87,7 @@ class CameraInput:
         decode, buffer = DECODERS["camera"][kind], self._join.buffer
 
         def feed(message: Any) -> None:
+            self._has_spoken = True
             buffer.add(own_transform(decode(message)))
 
         self._kind, self._plain = kind, self._subscribe(kind, TOPIC, QOS, feed)

@@ -23,7 +23,9 @@ from evidential_pose.ros.runtime import ros_context
 from evidential_pose.runtime.reasons import Reason
 from evidential_pose.simulation.box import START_NS, TOPICS
 
-START_TIMEOUT = 60.0
+START_TIMEOUT = 120.0
+SPEED = 3.0
+"""Times as fast as it was recorded."""
 
 
 def run_live(model: Path, bag: Path, tell: Callable[[float, Reason], None]) -> int:
@@ -60,7 +62,7 @@ def run_live(model: Path, bag: Path, tell: Callable[[float, Reason], None]) -> i
                 executor.spin_once(0.1)
             with closing(Bag(bag)) as container:
                 playback = Playback(container.types, container.serialised())
-                replay(node, playback, 1.0, START_TIMEOUT, executor.spin_once)
+                replay(node, playback, SPEED, START_TIMEOUT, executor.spin_once)
             node.destroy_node()
         finally:
             process.terminate()

@@ -58,7 +58,7 @@ class Screen:
 
     def __init__(self, trained: InputDescription) -> None:
         self._trained, self._feature_count = trained, len(trained.feature_names)
-        self._takes_pose = "pose" in trained.types
+        self._takes_pose = trained.takes_pose
         self._stamp_ns: int | None = None
         self._position: Sequence[float] | None = None
         self._child, self._repeats = trained.child_frame_id, Repeats(trained.period)

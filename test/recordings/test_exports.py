@@ -72,6 +72,8 @@ EXPORTS = {
     "rot_w first": "t,x,y,z,rot_w,rot_x,rot_y,rot_z\n" + lines(TIMES, ESTIMATE[:, W_FIRST]),
     "w x y z": "t,x,y,z,w,x,y,z\n" + lines(TIMES, ESTIMATE[:, W_FIRST]),
     "another language": "Tempo,x,y,z,qw,qx,qy,qz\n" + lines(TIMES, ESTIMATE[:, W_FIRST]),
+    "a count of frames": "Frame,Time,x,y,z,qx,qy,qz,qw,95%\n"
+    + lines(np.arange(COUNT), TIMES, ESTIMATE, TIMES),
     "a typed header": "t x y z qw qx qy qz\n" + lines(TIMES, ESTIMATE[:, W_FIRST]),
     "units": "time_ms,x[mm],y (mm),z_mm,qx,qy,qz,qw\n"
     + lines(1e3 * TIMES, 1e3 * ESTIMATE[:, :3], ESTIMATE[:, 3:]),
@@ -141,9 +143,10 @@ def test_slam_output_in_nanoseconds(tmp_path, text):
 
 @pytest.mark.parametrize("name", ["estimate", "reference"])
 def test_a_w_first_order_that_fits_the_other_file_is_named(tmp_path, name):
-    given = {"estimate": ESTIMATE, "reference": TRUTH}
+    stamps, truth, estimate = white_run(0)
+    given = {"estimate": estimate, "reference": truth}
     given[name] = given[name][:, W_FIRST]
-    folder = write_folder(tmp_path / "run", np.array(NS), given["reference"], given["estimate"])
+    folder = write_folder(tmp_path / "run", stamps, given["reference"], given["estimate"])
     with pytest.raises(RecordingError, match=f"{name}.tum fits .* w first"):
         read_recording(folder)
 

@@ -50,7 +50,7 @@ class Eye(nn.Module):
 
     def __init__(self, network: nn.Module, inputs: InputDescription, side: int) -> None:
         super().__init__()
-        self.embedding = Embedding(network, keeps_place="pose" not in inputs.types)
+        self.embedding = Embedding(network, keeps_place=not inputs.takes_pose)
         self.names = ["pixels", *["box"] * bool(inputs.crop)] if inputs.image else ["features"]
         self._side, self._is_pretrained = side, isinstance(network, Pretrained)
         self._unit = 1.0 if inputs.image and inputs.image.kind == "depth" else 1 / 255

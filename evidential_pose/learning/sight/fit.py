@@ -64,7 +64,7 @@ def _folds(runs: list[Run], count: int = READOUT_FOLDS) -> Tensor:
 def _wanted(runs: list[Run], inputs: InputDescription) -> Floats:
     """Return the (n, 7) true poses, or else the input's errors as poses."""
     symmetry = inputs.symmetry()
-    if "pose" in inputs.types:
+    if inputs.takes_pose:
         errors = np.concatenate([run.errors(symmetry)[run.known] for run in runs])
         return poses.moved(poses.IDENTITY, errors)
     truth = np.concatenate([run.truth[run.known] for run in runs])
@@ -74,7 +74,7 @@ def _wanted(runs: list[Run], inputs: InputDescription) -> Floats:
 def _targets(runs: list[Run], inputs: InputDescription) -> Tensor:
     """Return what the readout predicts: the pose, or the input's error and its two log sizes."""
     wanted = _wanted(runs, inputs)
-    if "pose" in inputs.types:
+    if inputs.takes_pose:
         errors = poses.error(wanted, poses.IDENTITY)
         sizes = np.linalg.norm(errors.reshape(-1, 2, 3), axis=2)
         both = np.c_[np.log(sizes + np.median(sizes, 0) / 2 + 1e-9), errors]
@@ -165,7 +165,7 @@ def fit_sight(
     sights = np.zeros(len(mean), [(name, "f4", values.shape[1:]) for name, values in found.items()])
     for name, values in found.items():
         sights[name] = values
-    is_used = not (inputs.image and "pose" in inputs.types) or _helps(readout, targets, runs)
+    is_used = not (inputs.image and inputs.takes_pose) or _helps(readout, targets, runs)
     seen = []
     for run, own in zip(every, np.split(sights, np.cumsum(counts)[:-1]), strict=True):
         # A frame with no truth only feeds the track, and takes the numbers of the one before.

@@ -3,25 +3,32 @@
 import numpy as np
 
 from evidential_pose.arrays import Floats
+from evidential_pose.geometry import poses
 from evidential_pose.recordings.series import Series
 
-FITS, BETTER = 0.35, 4.0
-"""An order fits within so many radians, and so many times as well as the other."""
+FITS, BETTER = 0.35, 2.0
+"""An order fits within so many radians, and so many times as well as the other does once any
+steady turn is taken out of that. A flipped object is such a turn."""
+ROWS = 1000
 
 
 def _angle(a: Floats, b: Floats) -> float:
-    cosines = np.abs(np.nan_to_num(a * b).sum(1))
-    return float(2 * np.arccos(np.median(cosines).clip(max=1)))
+    return float(np.median(np.linalg.norm(poses.error(a, b)[:, 3:], axis=1)))
 
 
 def has_w_first(series: Series, other: Series) -> bool:
     """Say whether the series fits the other only when it is read so."""
     times, theirs = series.times_ns, other.times_ns
     rows = np.flatnonzero((times >= theirs.min()) & (times <= theirs.max()))
-    if not len(rows) or other.values.shape[1] != 7:
+    rows, order = rows[:: 1 + len(rows) // ROWS], np.argsort(theirs)
+    read, wanted = (
+        series.values[rows],
+        other.values[order[np.searchsorted(theirs[order], times[rows])]],
+    )
+    known = poses.is_pose(read) & poses.is_pose(wanted)
+    if not known.any():
         return False
-    order = np.argsort(theirs)
-    wanted = other.values[order[np.searchsorted(theirs[order], times[rows])], 3:]
-    read = series.values[rows, 3:]
-    turned = _angle(np.roll(read, -1, 1), wanted)
-    return turned < FITS and BETTER * max(turned, FITS / 2) < _angle(read, wanted)
+    read, wanted = read[known], wanted[known]
+    turned = _angle(np.c_[read[:, :3], np.roll(read[:, 3:], -1, 1)], wanted)
+    offsets = poses.compose(poses.inverse(read), wanted), poses.compose(wanted, poses.inverse(read))
+    return turned < FITS and all(BETTER * turned < _angle(o, poses.robust_mean(o)) for o in offsets)

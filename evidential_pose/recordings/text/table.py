@@ -65,6 +65,7 @@ class Table:
         head = [line for _, line in lines[:HEAD_LINES]]
         self.head = "\n".join(head).lower()
         ends = [k + 1 for k, line in enumerate(head) if _FRAME_ROW.match(line)]
+        ends = ends if re.search("sub frame|format version", self.head) else []
         self._is_ragged = bool(ends)
         """Vicon leaves out the cells of a body that it has lost."""
         start, first = self._first_row(lines, max(ends, default=0))
@@ -128,15 +129,19 @@ class Table:
                 units = bare
                 continue
             is_whole = len(cells) >= self.width and not is_comment
-            if is_whole and self.separator and any(map(self._is_meant_as_number, cells)):
+            has_time = bool(time_columns([parse(0, cell) for cell in cells]))
+            if (
+                is_whole
+                and self.separator
+                and not has_time
+                and any(map(self._is_meant_as_number, cells))
+            ):
                 start = index if start == index + 1 else start  # A broken row, to be reported.
                 continue
             if len(cells) < self.width:  # A header that was typed in may have its own separator.
                 cells = _trimmed(re.split(r'"?[\s,;]+"?', text.strip('"')))
             columns = [parse(place, cell) for place, cell in enumerate(cells)]
-            is_named = axes_in(columns) >= 3 or (
-                len(cells) == self.width and time_columns(columns[:1])
-            )
+            is_named = axes_in(columns) >= 3 or (has_time and len(cells) == self.width)
             if len(cells) >= self.width and (is_named or (is_whole and self.separator)):
                 pairs = zip(cells, units + [""] * len(cells), strict=False)
                 return [f"{cell}[{unit}]" if unit else cell for cell, unit in pairs], start
