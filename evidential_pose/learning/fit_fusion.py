@@ -24,20 +24,21 @@ run's may well exceed all of a few, so with k runs that part is added this over 
 
 
 def with_fusion(model: Model, runs: Sequence[Run], predictions: Records) -> Model:
-    """Return the model with its gains, from held-out predictions of the frames with a truth."""
+    """Return the model with its gains, from held-out predictions, which it amends in place."""
     manifest = model.manifest.model_copy(update={"fusion_gains": ()})
     check, fusion, inputs = CrossCheck(manifest), Fusion(manifest), manifest.inputs
     lengths = [2**power for power in range(BLOCK.bit_length())]
     found, start = [], 0
     for run in (run.select(run.known) for run in runs):
-        part = predictions[start : (start := start + len(run.truth))].copy()
+        part = predictions[start : (start := start + len(run.truth))]
         check.reset()
         fusion.reset()
         check.amend(run.frames, part)
         fusion.weigh(part, 1)
-        truth, part = run.truth[part["fusible"]], part[part["fusible"]]
-        errors = poses.error(inputs.symmetry().nearest(truth, part["measured"]), part["measured"])
-        found.append(fused_distances(errors, part["fusion_terms"].sum(1), inputs.axes, lengths))
+        sent = part["fusible"]
+        measured, covariances = part["measured"][sent], part["fusion_terms"].sum(1)[sent]
+        errors = poses.error(inputs.symmetry().nearest(run.truth[sent], measured), measured)
+        found.append(fused_distances(errors, covariances, inputs.axes, lengths))
     gains = []
     for length, parts in zip(lengths, zip(*found, strict=True), strict=True):
         if len(distances := np.concatenate(parts)) < LEAST_WINDOWS * length:

@@ -93,17 +93,18 @@ def with_normal(model: Model, runs: Sequence[Run]) -> Model:
     return replace(model, manifest=model.manifest.model_copy(update={"normal": normal}))
 
 
-def served(model: Model, runs: Sequence[Run]) -> Iterator[list[Served]]:
+def served(model: Model, runs: Sequence[Run]) -> Iterator[Iterator[Served]]:
     """Pass each run through the model as the node would, short of the cross-check, in chunks."""
     task, engine = task_of(model), open_engine(model, "cpu")
     size = chunk_size(model.manifest.inputs)
-    for run in runs:
+
+    def chunks(run: Run) -> Iterator[Served]:
         task.reset()
-        parts = []
         for start in range(0, len(run.frames), size):
             view = task.view(run.frames.select(slice(start, start + size)))
             if len(view.places):
                 outputs = {name: values.copy() for name, values in engine(view.inputs).items()}
                 predictions = task.predict(view, outputs, model.calibration)
-                parts.append(Served(start + view.rows(), view.places, outputs, predictions))
-        yield parts
+                yield Served(start + view.rows(), view.places, outputs, predictions)
+
+    return map(chunks, runs)

@@ -90,16 +90,19 @@ def calibrated_on(
 
 def holdout_of(held: list[Held], calibration: Calibration, symmetry: SymmetryGroup) -> Holdout:
     """Return evenly spaced results."""
-    every = np.concatenate([calibration.apply(h.places, h.terms, symmetry.free_axis) for h in held])
-    kept = np.linspace(0, len(every) - 1, min(len(every), HOLDOUT_ROWS)).astype(np.int64)
-    found = every[kept]
+    count = sum(len(one.truth) for one in held)
+    kept = np.linspace(0, count - 1, min(count, HOLDOUT_ROWS)).astype(np.int64)
+    names = vars(held[0].terms)
+    terms = {name: np.concatenate([vars(h.terms)[name] for h in held])[kept] for name in names}
+    places = np.concatenate([h.places for h in held])[kept]
+    found = calibration.apply(places, Terms(**terms), symmetry.free_axis)
     truth = symmetry.nearest(np.concatenate([h.truth for h in held])[kept], found["pose"])
     return Holdout(
         poses=found["pose"].copy(),
         errors=poses.in_body(poses.error(truth, found["pose"]), found["pose"]),
         covariances=found["in_body"].copy(),
         groups=np.concatenate([h.groups for h in held])[kept],
-        stride=len(every) / len(kept),
+        stride=count / len(kept),
     )
 
 

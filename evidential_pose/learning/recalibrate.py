@@ -50,16 +50,16 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
 
 
 def _held(model: Model, runs: Sequence[Run]) -> Held:
-    inputs, each = model.manifest.inputs, list(served(model, runs))
-    rows = [np.concatenate([part.rows for part in parts]) for parts in each]
-    truth = np.concatenate([run.targets(inputs)[r] for run, r in zip(runs, rows, strict=True)])
-    groups = np.concatenate([run.groups[r] for run, r in zip(runs, rows, strict=True)])
-    known, parts = np.isfinite(truth[:, 0]), [part for parts in each for part in parts]
-    places = np.concatenate([part.places for part in parts])[known]
-    terms = {
-        name: np.concatenate([part.outputs[name] for part in parts])[known]
-        for name in parts[0].outputs
-    }
-    found = np.concatenate([part.predictions["pose"] for part in parts])[known]
-    truth = inputs.symmetry().nearest(truth[known], found)
-    return Held(places, Terms(**terms), truth, groups[known])
+    """Only the frames with a truth are kept, so that a long recording takes no more memory."""
+    inputs, symmetry, kept = model.manifest.inputs, model.manifest.inputs.symmetry(), []
+    for run, parts in zip(runs, served(model, runs), strict=True):
+        targets = run.targets(inputs)
+        for part in parts:
+            known = np.isfinite(targets[part.rows, 0])
+            rows, found = part.rows[known], part.predictions["pose"][known]
+            own = {"places": part.places[known], "groups": run.groups[rows]}
+            own["truth"] = symmetry.nearest(targets[rows], found)
+            kept.append(own | {name: values[known] for name, values in part.outputs.items()})
+    joined = {name: np.concatenate([part.pop(name) for part in kept]) for name in list(kept[0])}
+    places, truth, groups = (joined.pop(name) for name in ("places", "truth", "groups"))
+    return Held(places, Terms(**joined), truth, groups)

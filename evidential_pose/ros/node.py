@@ -115,7 +115,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._inputs.tick()
         delay = self._inputs.delay()
         for channel in self._channels:
-            channel.predictor.freshness.delay = delay
+            channel.predictor.freshness.configure(delay=delay)
             channel.beat()
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:

@@ -28,29 +28,33 @@ class Freshness:
     """The time limits of one stream."""
 
     def __init__(self, inputs: InputDescription, settings: TakeoverSettings) -> None:
-        self._period, self.settings, self._learns = inputs.period, settings, inputs.is_open
+        self._period, self._settings, self._learns = inputs.period, settings, inputs.is_open
         self._gaps: deque[float] = deque(maxlen=GAPS)
-        self.delay = 0.0
-        """Seconds for which an input may be held back by a slow link on /tf."""
-        self._on_our_clock_ns = math.inf
+        self._on_our_clock_ns, self._delay = math.inf, 0.0
+        self.configure()
 
-    @property
-    def timeout(self) -> float:
+    def configure(
+        self, settings: TakeoverSettings | None = None, delay: float | None = None
+    ) -> None:
+        """Take new settings, or the seconds for which a slow link on /tf may hold an input back."""
+        self._settings = settings or self._settings
+        self._delay = self._delay if delay is None else delay
+        given = self._settings.input_timeout
+        self.timeout = auto_timeout(self._period) + self._delay if given == "auto" else given
         """Seconds of silence that mean takeover."""
-        given = self.settings.input_timeout
-        return auto_timeout(self._period) + self.delay if given == "auto" else given
 
     def note_gap(self, seconds: float) -> None:
         """Take the time between two inputs, which shows the rate where no training has."""
         if self._learns and seconds > 0:
             self._gaps.append(seconds)
             self._period = median_low(self._gaps) if len(self._gaps) > 1 else self._period
+            self.configure()
 
     def of_silence(self, seconds: float, detail: str) -> Reason:
         """Return what silence means: nothing, a pause, or a need for a person."""
         if seconds <= self.timeout:
             return NO_REASON
-        is_pause = seconds <= self.timeout + self.settings.patience
+        is_pause = seconds <= self.timeout + self._settings.patience
         return Reason(Kind.SILENT if is_pause else Kind.STALE, detail)
 
     def of_input(self, stamp_ns: int, now_ns: int | None, waited: float) -> Reason:
@@ -59,7 +63,7 @@ class Freshness:
             return Reason(Kind.STALE, f"the input waited {waited:.3g} s, over input_timeout")
         if now_ns is None:
             return NO_REASON
-        age, limit = (now_ns - stamp_ns) / NS_PER_SECOND, self.settings.max_age
+        age, limit = (now_ns - stamp_ns) / NS_PER_SECOND, self._settings.max_age
         if limit == "auto":
             # A stream that falls ever further behind has not changed its clock.
             goes_on = abs(stamp_ns - self._on_our_clock_ns) < OTHER_CLOCK * NS_PER_SECOND

@@ -113,7 +113,8 @@ class Predictor:
     def configure(self, settings: TakeoverSettings) -> float:
         """Change the thresholds, and judge the latest estimates anew. Return the newest's risk."""
         self._judge.configure(settings)
-        self.freshness.settings = self._stages.task.settings = settings
+        self._stages.task.settings = settings
+        self.freshness.configure(settings)
         return self.risk
 
     @property
@@ -239,15 +240,17 @@ class Predictor:
         usable = predictions["usable"].tolist()
         if not all(usable):
             predictions = predictions[usable]
-        verdicts = enumerate(self._judge.assessor.assess(predictions, self.outcomes.strictness))
+        verdicts = enumerate(
+            self._judge.assessor.assess(predictions, self._judge.outcomes.strictness)
+        )
         outcomes, are_sound, fusible = [], iter(usable), predictions["fusible"].tolist()
         for given, frame in zip(frames, seen.screened, strict=True):
             if isinstance(frame, Frame) and next(are_sound):
                 row, verdict = next(verdicts)
                 self._decide(frame, verdict, predictions[row : row + 1], stale)
-                action = self._judge.action(frame.stamp_ns)
-                fuses = fusible[row] and not (frame.repeated or stale or self.flag.held)
-                outcomes.append(_Outcome(verdict.risk, self.flag.reason, action, row, fuses))
+                action, flag = self._judge.action(frame.stamp_ns), self._judge.flag
+                fuses = fusible[row] and not (frame.repeated or stale or flag.held)
+                outcomes.append(_Outcome(verdict.risk, flag.reason, action, row, fuses))
             else:
                 outcomes.append(
                     self._refuse(given, frame if isinstance(frame, Reason) else UNUSABLE)

@@ -52,7 +52,7 @@ def own_inputs(frames: Frames, trained: InputDescription) -> Arrays:
     inputs: Arrays = {} if frames.features is None else {"features": frames.features}
     if frames.sights is not None:
         inputs |= by_name(frames.sights)
-    if (images := frames.pixels()) is None:
+    if frames.images is None or (images := frames.pixels()) is None:
         return inputs
     pixels = images.reshape(*images.shape[:3], -1)
     if not trained.backbone:

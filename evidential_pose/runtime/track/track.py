@@ -47,6 +47,8 @@ from evidential_pose.runtime.track.records import (
 )
 from evidential_pose.runtime.track.view import FINE, MEDIAN, describe
 
+STILL = IDENTITY[None]
+"""One camera for all frames."""
 SHORTEST_GAP = 0.1
 """Periods. Poses that share a stamp count as this far apart, so that a velocity stays finite."""
 FIRST_STEP = math.log(2 + FINE)
@@ -79,14 +81,14 @@ class Track:
 
         A single frame's marks are overwritten by the next one's.
         """
-        views, named = self._single
-        if len(poses) == 1:
+        (views, named), count = self._single, len(poses)
+        if count == 1:
             self._bytes.fill(0)
         else:
-            named = by_name(views := records(len(poses), views.dtype))
-        places = records(len(poses), PLACE)
+            named = by_name(views := records(count, views.dtype))
+        places = records(count, PLACE)
         if cameras is None or not self._follows_camera:
-            cameras = IDENTITY[None].repeat(len(poses), 0)
+            cameras = STILL
         memory = self._state, self._window, self._spans, self._kept, self._scratch
         twins, axis = self._symmetry.look_alikes, self._symmetry.free_axis
         given = stamps_ns.copy(), poses.copy(), cameras.copy()  # One layout, so one compilation.
@@ -145,7 +147,11 @@ def _follow(
 ) -> None:
     state = states[0]
     for row in range(len(views)):
-        place, given, camera = places[row], pose_in(poses[row]), pose_in(cameras[row])
+        place, given, camera = (
+            places[row],
+            pose_in(poses[row]),
+            pose_in(cameras[row % len(cameras)]),
+        )
         gap = (stamps_ns[row] - state.stamp_ns) / NS_PER_SECOND
         periods = max(gap / state.period, SHORTEST_GAP)
         fresh = not spans[-1].seen or not 0 <= gap <= state.longest_memory
