@@ -27,7 +27,7 @@ setup(
         "Jinja2>=3.0",
         "matplotlib>=3.6",
         "onnx>=1.17",
-        "onnxscript>=0.5",
+        "onnxscript>=0.7",
         "orjson>=3.10.7",
         "pillow>=10",
         "rosbags>=0.11.9",
