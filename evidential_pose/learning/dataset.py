@@ -139,9 +139,8 @@ def build_dataset(
             f"and have a reference, but training needs at least {MIN_FRAMES}; "
             + _remedy(recordings, description)
         )
-    image = description.image
-    numbers = 1 + len(description.feature_names) + (math.prod(image.shape) if image else 0)
-    most = MAX_EMBEDDED if description.backbone and image else MAX_NUMBERS // numbers
+    is_embedded = description.backbone and description.image
+    most = MAX_EMBEDDED if is_embedded else MAX_NUMBERS // description.numbers_per_frame
     stride = -(-count // min(MAX_FRAMES, most))
     for run in runs:
         run.truth[(np.cumsum(run.known) - 1) // BLOCK % stride != 0] = np.nan

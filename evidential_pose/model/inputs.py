@@ -1,5 +1,7 @@
 """What a model remembers about its input."""
 
+import math
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from evidential_pose.geometry.planar import EVERY_AXIS, PLANE
@@ -64,6 +66,11 @@ class InputDescription(BaseModel):
     def axes(self) -> tuple[int, ...]:
         """Those that the estimator measures."""
         return PLANE if self.is_planar else EVERY_AXIS
+
+    @property
+    def numbers_per_frame(self) -> int:
+        """The features and pixels of one frame, plus one so that it is never zero."""
+        return 1 + len(self.feature_names) + (math.prod(self.image.shape) if self.image else 0)
 
     @property
     def takes_pose(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a model of odometry declares. docs/filters.md describes it."""
+"""What a model of odometry declares. docs/odometry.md describes it."""
 
 from evidential_pose.model.normal import NEVER, Axes
 from evidential_pose.model.tracking import Declared, Positive

@@ -1,6 +1,5 @@
 """What a model does with its frames. A task shows the network a view, and reads its answer."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
@@ -64,10 +63,7 @@ def own_inputs(frames: Frames, trained: InputDescription) -> Arrays:
 
 def chunk_size(trained: InputDescription) -> int:
     """Return how many frames to take through the stages at once."""
-    numbers = (
-        1 + len(trained.feature_names) + (math.prod(trained.image.shape) if trained.image else 0)
-    )
-    return min(max(CHUNK_NUMBERS // numbers, 8), CHUNK_FRAMES)
+    return min(max(CHUNK_NUMBERS // trained.numbers_per_frame, 8), CHUNK_FRAMES)
 
 
 class Task(ABC):

@@ -16,7 +16,6 @@ from evidential_pose.recordings.series import Series
 RATE = 30
 FOCAL_LENGTH = 600.0
 CORNERS = np.array(np.meshgrid([-0.05, 0.05], [-0.08, 0.08], [-0.03, 0.03])).reshape(3, -1).T
-FEATURE_NAMES = ("reprojection_px", "visible_corners", "brightness")
 TOPICS = {
     "camera": "/arm/camera_pose",
     "features": "/tracker/quality",

@@ -69,7 +69,7 @@ class Training(ABC):
 
     def __init__(self, dataset: Dataset, settings: TrainingSettings, device: str) -> None:
         self.runs, self.inputs = dataset.runs, dataset.description
-        self.caveats, self.settings, self.device = dataset.caveats, settings, device
+        self.settings, self.device = settings, device
         groups = np.concatenate([run.groups[run.known] for run in self.runs])
         self._fold_of = np.zeros(groups.max() + 1, np.int64)
         self._fold_of[groups] = assign_folds(np.unique(groups, return_inverse=True)[1])
