@@ -19,9 +19,9 @@ from timing import print_race, race
 
 import evidential_pose as ep
 from evidential_pose.api import frames_for
-from evidential_pose.learning.sight.pretrained import Pretrained
+from evidential_pose.core.stages import Stages
+from evidential_pose.learning.vision.pretrained import Pretrained
 from evidential_pose.propagation import sample_moments
-from evidential_pose.runtime.stages import Stages
 
 
 def covered(frames: ep.Frames, model: ep.Model) -> np.ndarray:

@@ -9,6 +9,8 @@ import torch
 from network_call import perturbed
 from timing import print_race, race
 
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
 from evidential_pose.learning.graph import Encoder, Graph
@@ -17,8 +19,6 @@ from evidential_pose.learning.head.means import Regression
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.manifolds import SE3
 from evidential_pose.learning.tasks.base import pose_as_step
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 INPUTS = {"2,048 features": ("features", (2048,))} | {
     f"{side}x{side * 3 // 4} colour image": ("image", (3, side * 3 // 4, side))

@@ -18,7 +18,7 @@ from evidential_pose.evaluation.metrics import gate, size_of
 from evidential_pose.evaluation.motion import Journey
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.recordings import read_recording
-from evidential_pose.recordings.lineup.lineup import line_up
+from evidential_pose.recordings.alignment.reference import align_reference
 
 HORIZONS = (0.2, 1.0, 3.0)
 
@@ -26,7 +26,7 @@ HORIZONS = (0.2, 1.0, 3.0)
 def served(model: ep.Model, path: Path) -> tuple:
     """Return a recording's frames, estimates and truth."""
     recording = read_recording(path)
-    truth = line_up(recording, ep.LineupSettings(align=["none"])).truth
+    truth = align_reference(recording, ep.LineupSettings(align=["none"])).truth
     return recording.frames, ep.Predictor(model).run(recording.frames), truth
 
 

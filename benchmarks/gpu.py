@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from evidential_pose import EvidentialPoseError
-from evidential_pose.runtime.engines import resolve_device
+from evidential_pose.core.engines import resolve_device
 
 COMMANDS = [
-    "-m pytest -m gpu test/runtime test/model test/learning",
+    "-m pytest -m gpu test/core test/model test/learning",
     "benchmarks/network_call.py --device cuda",
     "benchmarks/step.py --device cuda",
     "benchmarks/devices.py",

@@ -19,14 +19,15 @@ from timing import print_race, processor, race
 from torch import Tensor, nn
 from torchadf import nn as adf
 
+from evidential_pose.core.calibration import Terms, scaled_terms
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.learning.backbone import Backbone, dropout_mlp
 from evidential_pose.learning.export import export_graph
 from evidential_pose.learning.head.means import Regression
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.manifolds import Euclidean
-from evidential_pose.runtime.calibration import Calibration, Terms
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
+from evidential_pose.model.calibration import Calibration
 
 INPUTS, WIDTH, DEPTH, OUTPUTS = 64, 128, 3, 6
 SAMPLES, MEMBERS = 50, 5
@@ -56,7 +57,7 @@ class Ours(nn.Module):
 def calibrated(engine: Callable, calibration: Calibration, x: np.ndarray) -> tuple:
     """Return the mean and both calibrated terms."""
     terms = Terms(**engine({"x": x}))
-    return terms.point, *calibration.scaled(terms)
+    return terms.point, *scaled_terms(calibration, terms)
 
 
 def peers(device: str) -> dict[str, Callable[[Tensor], Tensor]]:

@@ -11,6 +11,9 @@ from scipy.signal import lfilter
 from smoothers import settings_of
 
 import evidential_pose as ep
+from evidential_pose.core.calibration import Terms, apply_calibration
+from evidential_pose.core.track.features import axes_of
+from evidential_pose.core.track.records import PLACE
 from evidential_pose.geometry import poses
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.crossfit.folds import FOLDS
@@ -23,11 +26,8 @@ from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.tasks.correct import DESCRIBED, CorrectTraining
 from evidential_pose.learning.thesis.network import ThesisNetwork
 from evidential_pose.model.tracking import Tracking
-from evidential_pose.runtime.calibration import Terms
-from evidential_pose.runtime.track.records import PLACE
-from evidential_pose.runtime.track.view import axes_of
-from evidential_pose.takeover.assessor import Assessor
 from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.criteria import Criteria
 from evidential_pose.takeover.flag import Flag
 
 FILTERS, NETWORKS = ("median", "kalman", "gtsam"), ("ensemble", "dropout", "thesis")
@@ -179,10 +179,10 @@ def served(
     head = fit_miss_head(holdout, predictive, inputs.symmetry())
     changes = {"predictive": predictive.model_copy(update={"head": head})}
     model = replace(model, manifest=model.manifest.model_copy(update=changes), holdout=holdout)
-    found = calibration.apply(test.places, test.terms, np.zeros(3))
+    found = apply_calibration(calibration, test.places, test.terms, np.zeros(3))
     for name in ("departure", "moved", "slip"):  # The guards only ever raise the flag.
         found[name] = 0
-    verdicts, takeover = Assessor(model, settings).assess(found), []
+    verdicts, takeover = Criteria(model, settings).assess(found), []
     for length in lengths:
         flag = Flag(settings)
         for verdict in verdicts[len(takeover) : len(takeover) + length]:

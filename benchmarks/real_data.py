@@ -22,7 +22,7 @@ from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning.dataset import Run, build_dataset
 from evidential_pose.recordings import read_recording
-from evidential_pose.recordings.lineup.lineup import line_up
+from evidential_pose.recordings.alignment.reference import align_reference
 from evidential_pose.takeover.box import Box
 
 OTHER_TOLERANCES = (0.6, 2.0)
@@ -31,7 +31,7 @@ MOVE_EVERY, MOVE_GRACE = 300, 3
 
 def as_run(recording) -> Run:
     """Return the recording with a truth wherever both it and the reference hold a pose."""
-    frames, truth = recording.frames, line_up(recording, ep.LineupSettings()).truth
+    frames, truth = recording.frames, align_reference(recording, ep.LineupSettings()).truth
     known = poses.is_pose(frames.poses) & frames.poses[:, :3].any(1) & poses.is_pose(truth)
     return Run(frames, np.where(known[:, None], truth, np.nan), np.zeros(len(truth), np.int64))
 

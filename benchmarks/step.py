@@ -20,11 +20,11 @@ from timing import print_race, processor, race
 from torch import Tensor, nn
 
 import evidential_pose as ep
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.geometry import poses
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.export import export_graph
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
 from evidential_pose.simulation.box import TOPICS, scatter, simulate_wrist
 
 IMAGE = (3, 128, 128)

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from evidential_pose.api import calibrate, evaluate, evaluate_topic, predict, train
     from evidential_pose.errors import EvidentialPoseError
+    from evidential_pose.estimates import Estimate, Estimates
+    from evidential_pose.frames import Frame, Frames
     from evidential_pose.learning.head.public import EvidentialHead
     from evidential_pose.learning.regressor import fit, fit_many, load_regressor
     from evidential_pose.model.file import Model, load_model
     from evidential_pose.model.inputs import Sources
+    from evidential_pose.predictor import Predictor
+    from evidential_pose.reasons import action_for
     from evidential_pose.recordings.estimates_file import save_estimates
     from evidential_pose.recordings.inspection import inspect
-    from evidential_pose.runtime.estimates import Estimate, Estimates
-    from evidential_pose.runtime.frames import Frame, Frames
-    from evidential_pose.runtime.predictor import Predictor
-    from evidential_pose.runtime.reasons import action_for
     from evidential_pose.settings import (
         LineupSettings,
         TakeoverSettings,
@@ -29,15 +29,15 @@ if TYPE_CHECKING:
 _MODULES = {
     "api": ("calibrate", "evaluate", "evaluate_topic", "predict", "train"),
     "errors": ("EvidentialPoseError",),
-    "runtime.estimates": ("Estimate", "Estimates"),
+    "estimates": ("Estimate", "Estimates"),
     "recordings.estimates_file": ("save_estimates",),
-    "runtime.frames": ("Frame", "Frames"),
+    "frames": ("Frame", "Frames"),
     "model.inputs": ("Sources",),
     "model.file": ("Model", "load_model"),
-    "runtime.predictor": ("Predictor",),
+    "predictor": ("Predictor",),
     "recordings.inspection": ("inspect",),
     "takeover.grasps": ("rank_grasps",),
-    "runtime.reasons": ("action_for",),
+    "reasons": ("action_for",),
     "learning.regressor": ("fit", "fit_many", "load_regressor"),
     "learning.head.public": ("EvidentialHead",),
     "settings": (

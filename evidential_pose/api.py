@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from evidential_pose.core.engines import resolve_device
 from evidential_pose.errors import RecordingError
+from evidential_pose.estimates import Estimates, Stream
 from evidential_pose.files import PathLike
+from evidential_pose.frames import Frames
 from evidential_pose.model.file import Model
 from evidential_pose.model.inputs import Sources
+from evidential_pose.predictor import Predictor
 from evidential_pose.recordings import Recording, read_recording
-from evidential_pose.runtime.engines import resolve_device
-from evidential_pose.runtime.estimates import Estimates, Stream
-from evidential_pose.runtime.frames import Frames
-from evidential_pose.runtime.predictor import Predictor
 from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
 if TYPE_CHECKING:

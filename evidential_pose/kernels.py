@@ -3,7 +3,7 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -20,25 +20,36 @@ def _is_writable(folder: Path) -> bool:
     return folder.is_dir() and os.access(folder, os.W_OK)
 
 
-def _cache_folder() -> str:
-    """Return a folder named after the package's source.
-
-    Numba's own check looks at one file, and so keeps a kernel whose callee or constant has changed
-    in another. The user's cache also serves an install that is read-only.
-    """
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
+def _cache_root() -> Path:
+    """Return a folder of the user's, which also serves an install that is read-only."""
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
     root = Path(numba.config.CACHE_DIR or Path(home, "evidential_pose"))
     if not _is_writable(root):  # As in a container whose user has no home.
         root = Path(tempfile.gettempdir(), f"evidential_pose-{os.getuid()}")
         if not _is_writable(root) or root.lstat().st_uid != os.getuid():  # The cache holds code.
             root = Path(tempfile.mkdtemp())
-    return str(root / digest.hexdigest()[:16])
+    return root
 
 
-_CACHE = _cache_folder()
+_CACHE = _cache_root()
+_DIGESTS: dict[str, str] = {}
+"""By module."""
 _ROOT_HALF, _LOG_TWO = int(np.float64(0.5**0.5).view(np.int64)), float(np.log(2))
+
+
+def _digest(namespace: Mapping[str, Any]) -> str:
+    """Identify a module by its source, and by the constants and kernels that it has imported.
+
+    Numba's own check looks at one file, and so keeps a kernel whose callee or constant has changed
+    in another.
+    """
+    digest = hashlib.sha256(Path(namespace["__file__"]).read_bytes())
+    for value in namespace.values():
+        if isinstance(value, int | float | tuple | np.ndarray | np.dtype):
+            digest.update(repr(value).encode())
+        elif module := getattr(value, "__module__", None) or getattr(value, "__name__", None):
+            digest.update(_DIGESTS.get(module, "").encode())
+    return digest.hexdigest()[:16]
 
 
 def kernel(function: FunctionT) -> FunctionT:
@@ -48,7 +59,10 @@ def kernel(function: FunctionT) -> FunctionT:
         "forceinline": True,
         "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     }
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+    module = function.__module__
+    if module not in _DIGESTS:
+        _DIGESTS[module] = _digest(function.__globals__)
+    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE / _DIGESTS[module])
     try:
         return cast(FunctionT, numba.njit(cache=True, nogil=True, **options)(function))
     finally:

@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.files import PathLike
+from evidential_pose.frames import pose_fault
 from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
 from evidential_pose.limits import MAX_IMAGE_SIDE
-from evidential_pose.runtime.screen import pose_fault
 
 Device = Literal["auto", "cpu", "cuda"]
 Positive = Annotated[float, Field(gt=0)]

@@ -20,9 +20,9 @@ from support import (
 )
 
 import evidential_pose as ep
+from evidential_pose.core.engines import resolve_device
 from evidential_pose.ros import ros_is_available
 from evidential_pose.ros.isolation import isolate
-from evidential_pose.runtime.engines import resolve_device
 from evidential_pose.simulation import simulate, simulate_drive
 
 isolate(os.environ)

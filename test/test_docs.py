@@ -50,8 +50,8 @@ def test_the_tutorial_ends_in_a_report(capsys, tmp_path, monkeypatch):
 def test_the_worked_example_has_the_risks_of_its_table():
     names = {}
     exec(blocks("planners.md", "python")[0], names)
-    stated = re.findall(r"mm \| (0\.\d+) \|", (ROOT / "docs/planners.md").read_text())
-    np.testing.assert_allclose(names["ranking"].risk, np.float64(stated), atol=0.005)
+    reported = re.findall(r"mm \| (0\.\d+) \|", (ROOT / "docs/planners.md").read_text())
+    np.testing.assert_allclose(names["ranking"].risk, np.float64(reported), atol=0.005)
 
 
 def test_the_odometry_commands_end_in_a_report(capsys, tmp_path, monkeypatch):

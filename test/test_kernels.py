@@ -7,15 +7,18 @@ from hypothesis import strategies as st
 from evidential_pose import kernels
 
 
-def test_a_change_to_any_source_file_leaves_the_compiled_kernels_behind(tmp_path, monkeypatch):
-    monkeypatch.setattr(kernels, "__file__", str(tmp_path / "kernels.py"))
-    source = tmp_path / "runtime" / "track" / "records.py"
-    source.parent.mkdir(parents=True)
-    source.write_text("WINDOW = 62\n")
-    before = kernels._cache_folder()
-    assert kernels._cache_folder() == before
-    source.write_text("WINDOW = 64\n")
-    assert kernels._cache_folder() != before
+def test_kernels_are_compiled_anew_when_what_they_use_changes(tmp_path, monkeypatch):
+    source = tmp_path / "caller.py"
+    source.write_text("one")
+    namespace = {"__file__": str(source), "WINDOW": 62, "callee": kernels.quick_log}
+    before = kernels._digest(namespace)
+    assert kernels._digest(namespace | {"helper": math.floor}) == before
+    assert kernels._digest(namespace | {"WINDOW": 64}) != before
+    with monkeypatch.context() as patch:
+        patch.setitem(kernels._DIGESTS, kernels.__name__, "edited")
+        assert kernels._digest(namespace) != before
+    source.write_text("two")
+    assert kernels._digest(namespace) != before
 
 
 def test_with_no_home_to_write_to_the_kernels_are_still_kept(tmp_path, monkeypatch):
@@ -23,8 +26,8 @@ def test_with_no_home_to_write_to_the_kernels_are_still_kept(tmp_path, monkeypat
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
     monkeypatch.setattr("numba.config.CACHE_DIR", "")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert kernels._cache_folder() == kernels._cache_folder()
-    assert kernels._cache_folder().startswith(f"{tmp_path}/evidential_pose-")
+    assert kernels._cache_root() == kernels._cache_root()
+    assert str(kernels._cache_root()).startswith(f"{tmp_path}/evidential_pose-")
 
 
 @given(st.floats(1e-300, 1e300))

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from support import ROOT, noisy_run, write_folder
 
 import evidential_pose as ep
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.errors import ModelError, RecordingError
 from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.recordings import read_recording
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 SAVED = ROOT / "test/data/format2/pose.model"
 with_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -7,8 +7,8 @@ from pathlib import Path
 from evidential_pose import api
 from evidential_pose.errors import OutputError
 from evidential_pose.model.inputs import Sources
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros import NO_ROS, ros_is_available
-from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.simulation.box import RATE, TOPICS, simulate_wrist
 
 TRAINING_RUNS = 6

@@ -123,8 +123,8 @@ def predict(
 ) -> None:
     """Write what the node would have published for a recording."""
     from evidential_pose import Predictor, Sources, api, load_model
+    from evidential_pose.estimates import checked_stream
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
-    from evidential_pose.runtime.estimates import checked_stream
 
     settings = options.takeover_settings(
         half_widths, grasp, max_risk, bias_allowance, fusion_horizon

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.estimates import Estimates
 from evidential_pose.evaluation.evaluation import Findings
 from evidential_pose.evaluation.metrics import interruptions
 from evidential_pose.evaluation.verdict import Verdict, workload
 from evidential_pose.model.file import Model
 from evidential_pose.model.manifest import CAVEATS
+from evidential_pose.reasons import Kind
 from evidential_pose.recordings import Recording
-from evidential_pose.runtime.estimates import Estimates
-from evidential_pose.runtime.reasons import Kind
 from evidential_pose.settings import Tolerance
 
 
@@ -24,7 +24,7 @@ class Checkup:
     def __init__(self, model: Model, tolerance: Tolerance) -> None:
         tracking = model.manifest.tracking
         self._tolerance, self._sees_views = tolerance, bool(tracking and tracking.follows_camera)
-        self._is_open = model.manifest.inputs.is_open
+        self._is_untrained = model.manifest.inputs.is_untrained
         self._names: list[str] = []
         self._warnings = [f"of the model: {CAVEATS[c]}" for c in model.manifest.summary.caveats]
         self._kinds: Counter[str] = Counter()
@@ -35,7 +35,7 @@ class Checkup:
         """Take a recording's estimates, which come in order."""
         self._names.append(str(recording.path))
         self._warnings += [f"{recording.path}: {note}" for note in recording.notes]
-        self._sees_views |= self._is_open and recording.frames.cameras is not None
+        self._sees_views |= self._is_untrained and recording.frames.cameras is not None
         self._seconds += np.diff(recording.frames.stamps_ns).clip(0).sum() / NS_PER_SECOND
         for estimates in chunks:
             self._actions += estimates.actions

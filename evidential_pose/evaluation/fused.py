@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.arrays import Floats
+from evidential_pose.estimates import Estimates
 from evidential_pose.evaluation.metrics import gate
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import fused_distances
 from evidential_pose.geometry.symmetry import SymmetryGroup
-from evidential_pose.runtime.estimates import Estimates
 
 
 class Fused:

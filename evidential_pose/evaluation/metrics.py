@@ -109,10 +109,10 @@ def _bias_and_noise(errors: Reals) -> dict[str, list[float]]:
 
 def _flip_axis(body_errors: Reals) -> str | None:
     """Name the object's axis about which half turns cluster, if they do."""
-    turns = body_errors[:, 3:][np.linalg.norm(body_errors[:, 3:], axis=1) > np.radians(160)]
-    if len(turns) < max(3, 0.01 * len(body_errors)):
+    rotations = body_errors[:, 3:][np.linalg.norm(body_errors[:, 3:], axis=1) > np.radians(160)]
+    if len(rotations) < max(3, 0.01 * len(body_errors)):
         return None
-    values, vectors = np.linalg.eigh((turns.T @ turns).astype(np.float64))
+    values, vectors = np.linalg.eigh((rotations.T @ rotations).astype(np.float64))
     if values[-1] < 0.7 * values.sum():
         return None
     nearest = int(np.abs(vectors[:, -1]).argmax())

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
+from evidential_pose.estimates import Estimates
 from evidential_pose.evaluation.metrics import gate, size_of
+from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids, sums_of
 from evidential_pose.geometry.planar import mask_of
-from evidential_pose.model.motion import HORIZON, frames_in
-from evidential_pose.runtime.estimates import Estimates
-from evidential_pose.runtime.frames import Frames
+from evidential_pose.model.odometry import HORIZON, frames_in
 
 HORIZONS = (0.2, 1.0, 3.0, 10.0)
 """Seconds."""
@@ -27,7 +27,7 @@ class Steps(NamedTuple):
     given: Floats
     found: Floats
     covariance: Floats
-    stated: Floats
+    reported: Floats
     """The estimator's own covariance; NaN if it has none."""
 
     def summed(self, count: int) -> "Steps":
@@ -49,15 +49,15 @@ class Journey:
             poses.error(poses.compose(poses.inverse(path[before]), path[rows]), poses.IDENTITY)
             for path in (truth, frames.poses)
         )
-        stated, squares = frames.stated(True), seconds[:, None, None] ** 2
+        reported, squares = frames.reported(True), seconds[:, None, None] ** 2
         steps = Steps(
             rows=rows,
             true=true,
             given=given,
             found=estimates.twists[rows] * seconds[:, None],
             covariance=estimates.twist_covariance[rows] * squares,
-            stated=squares
-            * (np.full((6, 6), np.nan) if stated is None else stated[rows].reshape(-1, 6, 6)),
+            reported=squares
+            * (np.full((6, 6), np.nan) if reported is None else reported[rows].reshape(-1, 6, 6)),
         )
         self._steps = Steps._make(values[np.isfinite(true + given).all(1)] for values in steps)
         self._period = float(np.median(seconds)) if len(rows) else HORIZON
@@ -73,15 +73,15 @@ class Journey:
         """
         sums, estimates = self.over(HORIZON), self._estimates
         blank = Estimates.refused(estimates.stamps_ns)
-        truth, given, stated = (
+        truth, given, reported = (
             np.full_like(v, np.nan) for v in (blank.poses, blank.poses, blank.covariance)
         )
         truth[self._known & ~estimates.answered] = blank.poses[sums.rows] = poses.IDENTITY
         truth[sums.rows] = poses.moved(poses.IDENTITY, sums.true - sums.found)
         given[sums.rows] = poses.moved(poses.IDENTITY, sums.given - sums.found)
-        blank.covariance[sums.rows], stated[sums.rows] = sums.covariance, sums.stated
+        blank.covariance[sums.rows], reported[sums.rows] = sums.covariance, sums.reported
         decided = {name: getattr(estimates, name) for name in ("risk", "reasons", "actions")}
-        frames = Frames(estimates.stamps_ns, given, covariances=stated)
+        frames = Frames(estimates.stamps_ns, given, covariances=reported)
         return replace(blank, **decided), frames, truth
 
 

@@ -103,10 +103,10 @@ def _errors(scored: Scored, timeline: _Timeline, constant: Floats, shown: list[i
 
 def _terms(scored: Scored, timeline: _Timeline) -> Figure:
     figure, panels = _grid(1, 2, 2.7)
-    for half, (axes, name) in enumerate(zip(panels, ("position", "rotation"), strict=True)):
-        scale, unit = UNITS[half]
+    for block, (axes, name) in enumerate(zip(panels, ("position", "rotation"), strict=True)):
+        scale, unit = UNITS[block]
         for term, (label, colour) in enumerate((("aleatoric", BLUE), ("epistemic", ORANGE))):
-            values = scale * timeline.highest(scored.term_stds[:, term, half])
+            values = scale * timeline.highest(scored.term_stds[:, term, block])
             axes.semilogy(timeline.seconds, values, color=colour, linewidth=0.9, label=label)
         axes.set(xlabel="seconds", ylabel=f"{name} std ({unit})")
         axes.minorticks_off()

@@ -9,20 +9,20 @@ import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
 from evidential_pose.errors import RecordingError
+from evidential_pose.estimates import Estimates
 from evidential_pose.files import PathLike
+from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.geometry.planar import only_on, supplied
 from evidential_pose.model.inputs import Sources
 from evidential_pose.model.manifest import GAUSSIAN
-from evidential_pose.model.motion import HORIZON
+from evidential_pose.model.odometry import HORIZON
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 from evidential_pose.recordings import Recording, read_recording
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.reading import NONE, open_container
 from evidential_pose.recordings.series import Series
-from evidential_pose.runtime.estimates import Estimates
-from evidential_pose.runtime.frames import Frames
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.patience import Patience

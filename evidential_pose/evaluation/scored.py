@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Singles
+from evidential_pose.estimates import Estimates
+from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.geometry.planar import mask_of, only_on, supplied
 from evidential_pose.geometry.symmetry import SymmetryGroup
-from evidential_pose.runtime.estimates import Estimates
-from evidential_pose.runtime.frames import Frames
 from evidential_pose.takeover.box import Box
 
 
@@ -69,10 +69,10 @@ def score_frames(
     )
     free = symmetry.free_covariance(output)  # It is published as unconstrained, and not scored.
     covariance = only_on(axes, estimates.covariance[rows] - free)
-    stated = frames.stated(False)
-    stated = np.zeros((len(truth), 36)) if stated is None else stated[rows]
-    stated = np.where(supplied(stated)[:, counted].all(1, keepdims=True), stated, np.nan)
-    own = ellipsoids(input_errors, stated.reshape(-1, 6, 6), axes)
+    reported = frames.reported(False)
+    reported = np.zeros((len(truth), 36)) if reported is None else reported[rows]
+    reported = np.where(supplied(reported)[:, counted].all(1, keepdims=True), reported, np.nan)
+    own = ellipsoids(input_errors, reported.reshape(-1, 6, 6), axes)
     body_errors = poses.in_body(errors, output)
     terms = np.stack(
         [

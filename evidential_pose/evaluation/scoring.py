@@ -6,6 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.errors import RecordingError
+from evidential_pose.estimates import Estimates, Stream
 from evidential_pose.evaluation.checkup import camera_fault
 from evidential_pose.evaluation.choices import Sample, tabulate
 from evidential_pose.evaluation.evaluation import Evaluation
@@ -14,16 +15,15 @@ from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.motion import Journey, horizons
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
+from evidential_pose.frames import Frames
 from evidential_pose.geometry.planar import EVERY_AXIS, PLANE, is_planar, only_on
 from evidential_pose.geometry.poses import covariance_in_body
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.file import Model
 from evidential_pose.model.manifest import CAVEATS, Caveat
+from evidential_pose.reasons import Kind
 from evidential_pose.recordings import Recording
-from evidential_pose.recordings.lineup.lineup import line_up
-from evidential_pose.runtime.estimates import Estimates, Stream
-from evidential_pose.runtime.frames import Frames
-from evidential_pose.runtime.reasons import Kind
+from evidential_pose.recordings.alignment.reference import align_reference
 from evidential_pose.settings import LineupSettings, TakeoverSettings
 from evidential_pose.takeover.box import Box
 
@@ -60,9 +60,9 @@ class Scoring:
     ) -> None:
         """Score a recording's estimates, which come in order, on the axes that they supply."""
         self._begin(recording, axes)
-        lined = line_up(recording, self._lineup, self._symmetry, self._relative)
-        truth, notes = lined.truth, [*recording.notes, *lined.told(self._lineup)]
-        self._caveats += lined.caveats
+        aligned = align_reference(recording, self._lineup, self._symmetry, self._relative)
+        truth, notes = aligned.truth, [*recording.notes, *aligned.told(self._lineup)]
+        self._caveats += aligned.caveats
         if self._model and self._model.was_trained_on(recording.fingerprint(), self._lineup):
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from evidential_pose.evaluation.metrics import gate
 from evidential_pose.model.manifest import Caveat
-from evidential_pose.model.motion import HORIZON
+from evidential_pose.model.odometry import HORIZON
 from evidential_pose.takeover.box import AXIS_NAMES
 
 LEAST_FUSED = 0.8

@@ -37,8 +37,8 @@ def _errors(truth: Floats, poses: Floats, out: Floats) -> None:
 @kernel
 def _moves(poses: Floats, steps: Floats, out: Floats) -> None:
     for i in range(len(out)):
-        shift, turn = vector_at(steps[i], 0), vector_at(steps[i], 3)
-        store(out[i], rotations.plus(pose_in(poses[i]), shift, turn))
+        translation, rotation = vector_at(steps[i], 0), vector_at(steps[i], 3)
+        store(out[i], rotations.plus(pose_in(poses[i]), translation, rotation))
 
 
 @kernel

@@ -6,10 +6,10 @@ from evidential_pose.arrays import Floats
 from evidential_pose.kernels import kernel
 
 Vector = tuple[float, float, float]
-Turn = tuple[float, float, float, float]
-Pose = tuple[Vector, Turn]
+Quaternion = tuple[float, float, float, float]
+Pose = tuple[Vector, Quaternion]
 
-NO_TURN = (0.0, 0.0, 0.0, 1.0)
+NO_ROTATION = (0.0, 0.0, 0.0, 1.0)
 SMALL = 0.01
 """The squared tangent of half a turn of 0.2 rad."""
 TINY = 1e-150
@@ -66,45 +66,45 @@ def length(a: Vector) -> float:
 
 
 @kernel
-def overlap(a: Turn, b: Turn) -> float:
+def overlap(a: Quaternion, b: Quaternion) -> float:
     """Return the inner product: plus or minus the cosine of half the angle between them."""
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
 
 
 @kernel
-def blended(a: Turn, share_a: float, b: Turn, share_b: float) -> Turn:
+def blended(a: Quaternion, share_a: float, b: Quaternion, share_b: float) -> Quaternion:
     """Return the weighted sum, which is not of length one."""
     x, y, z = added(scaled(a[:3], share_a), b[:3], share_b)
     return x, y, z, share_a * a[3] + share_b * b[3]
 
 
 @kernel
-def normalised(q: Turn) -> Turn:
+def normalised(q: Quaternion) -> Quaternion:
     """Return the quaternion at length one."""
     return blended(q, 1 / math.sqrt(overlap(q, q)), q, 0.0)
 
 
 @kernel
-def conjugate(q: Turn) -> Turn:
+def conjugate(q: Quaternion) -> Quaternion:
     """Return the inverse."""
     return -q[0], -q[1], -q[2], q[3]
 
 
 @kernel
-def multiply(a: Turn, b: Turn) -> Turn:
+def multiply(a: Quaternion, b: Quaternion) -> Quaternion:
     """Return a b."""
     x, y, z = added(added(cross(a[:3], b[:3]), b[:3], a[3]), a[:3], b[3])
     return x, y, z, a[3] * b[3] - dot(a[:3], b[:3])
 
 
 @kernel
-def rotate(q: Turn, v: Vector) -> Vector:
+def rotate(q: Quaternion, v: Vector) -> Vector:
     """Return the turned vector."""
     return added(v, cross(q[:3], added(cross(q[:3], v), v, q[3])), 2.0)
 
 
 @kernel
-def exp(v: Vector) -> Turn:
+def exp(v: Vector) -> Quaternion:
     """Return the quaternion of a rotation vector."""
     angle = length(v)
     x, y, z = scaled(v, math.sin(angle / 2) / angle)
@@ -112,7 +112,7 @@ def exp(v: Vector) -> Turn:
 
 
 @kernel
-def log(q: Turn) -> Vector:
+def log(q: Quaternion) -> Vector:
     """Return the shortest rotation vector."""
     square = dot(q[:3], q[:3]) / (q[3] * q[3])
     if square < SMALL:  # The arctangent's series is then as exact, and far quicker.
@@ -125,7 +125,7 @@ def log(q: Turn) -> Vector:
 
 
 @kernel
-def arc(start: Vector, end: Vector) -> Turn:
+def arc(start: Vector, end: Vector) -> Quaternion:
     """Return the shortest turn from one unit vector to another."""
     x, y, z = cross(start, end)
     w = 1 + dot(start, end)
@@ -135,7 +135,7 @@ def arc(start: Vector, end: Vector) -> Turn:
 
 
 @kernel
-def write_matrix(q: Turn, matrix: Floats) -> None:
+def write_matrix(q: Quaternion, matrix: Floats) -> None:
     """Fill in the 3x3 rotation matrix."""
     matrix[0, 0], matrix[1, 0], matrix[2, 0] = rotate(q, (1.0, 0.0, 0.0))
     matrix[0, 1], matrix[1, 1], matrix[2, 1] = rotate(q, (0.0, 1.0, 0.0))
@@ -161,13 +161,13 @@ def minus(target: Pose, pose: Pose) -> tuple[Vector, Vector]:
 
 
 @kernel
-def plus(pose: Pose, shift: Vector, turn: Vector) -> Pose:
+def plus(pose: Pose, translation: Vector, rotation: Vector) -> Pose:
     """Return the pose that lies this shift and turn away, along the parent's axes."""
-    return added(pose[0], shift, 1.0), multiply(exp(turn), pose[1])
+    return added(pose[0], translation, 1.0), multiply(exp(rotation), pose[1])
 
 
 @kernel
 def between(start: Pose, end: Pose, share: float) -> Pose:
     """Return the pose at this share of the way."""
-    shift, turn = minus(end, start)
-    return plus(start, scaled(shift, share), scaled(turn, share))
+    translation, rotation = minus(end, start)
+    return plus(start, scaled(translation, share), scaled(rotation, share))

@@ -11,7 +11,7 @@ from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.rotations import (
-    Turn,
+    Quaternion,
     blended,
     multiply,
     normalised,
@@ -21,7 +21,7 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.kernels import kernel
 
-MAX_TURNS = 120
+MAX_ROTATIONS = 120
 FREE_VARIANCE = 10.0
 """Rad^2 published about a continuous axis: a standard deviation of more than half a turn."""
 
@@ -34,11 +34,13 @@ class Symmetry(NamedTuple):
 
 
 @kernel
-def nearest_turn(turn: Turn, to: Turn, look_alikes: Floats, free_axis: Floats) -> Turn:
+def nearest_rotation(
+    rotation: Quaternion, to: Quaternion, symmetry_rotations: Floats, free_axis: Floats
+) -> Quaternion:
     """Return the turn's look-alike that is nearest to another. A free axis of zeros is none."""
-    best, best_fit = turn, 0.0
-    for look_alike in look_alikes:
-        option = multiply(turn, pose_in(look_alike)[1])
+    best, best_fit = rotation, 0.0
+    for symmetry_rotation in symmetry_rotations:
+        option = multiply(rotation, pose_in(symmetry_rotation)[1])
         spun = multiply(option, (free_axis[0], free_axis[1], free_axis[2], 0.0))
         cosine, sine = overlap(option, to), overlap(spun, to)
         if cosine * cosine + sine * sine > best_fit + 1e-12:
@@ -48,10 +50,18 @@ def nearest_turn(turn: Turn, to: Turn, look_alikes: Floats, free_axis: Floats) -
 
 
 @kernel
-def _nearest(look_alikes: Floats, free_axis: Floats, a: Floats, to: Floats, out: Floats) -> None:
+def _nearest(
+    symmetry_rotations: Floats, free_axis: Floats, a: Floats, to: Floats, out: Floats
+) -> None:
     for i in range(len(out)):
-        position, turn = pose_in(a[i])
-        store(out[i], (position, nearest_turn(turn, pose_in(to[i])[1], look_alikes, free_axis)))
+        position, rotation = pose_in(a[i])
+        store(
+            out[i],
+            (
+                position,
+                nearest_rotation(rotation, pose_in(to[i])[1], symmetry_rotations, free_axis),
+            ),
+        )
 
 
 class SymmetryGroup:
@@ -74,12 +84,12 @@ class SymmetryGroup:
             for new in (poses.compose(pose, step) for step in steps):
                 if max(abs(new @ known) for known in found) < 1 - 1e-6:
                     found.append(new)
-            if len(found) > MAX_TURNS or len(free) > 1:
+            if len(found) > MAX_ROTATIONS or len(free) > 1:
                 raise SettingsError(
-                    f"the symmetries make more than {MAX_TURNS} turns or spin about two axes; "
+                    f"the symmetries make more than {MAX_ROTATIONS} turns or spin about two axes; "
                     "check the axes, and free a ball's rotations in the tolerance instead"
                 )
-        self.look_alikes = np.array(found)
+        self.symmetry_rotations = np.array(found)
         """(k, 7) poses of the object that look as it does."""
         self.free_axis: Floats = free[0] if free else np.zeros(3)
         """The unit axis about which any turn looks the same, or zeros."""
@@ -89,7 +99,9 @@ class SymmetryGroup:
         """Return the (n, 7) poses, each as its look-alike that is nearest to `to`."""
         if self.is_trivial:
             return values
-        return poses.by_row(partial(_nearest, self.look_alikes, self.free_axis), (7,), values, to)
+        return poses.by_row(
+            partial(_nearest, self.symmetry_rotations, self.free_axis), (7,), values, to
+        )
 
     def free_covariance(self, values: Floats) -> Floats:
         """Return the (n, 6, 6) covariance that leaves the free axis of these poses open."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import SettingsError
 from evidential_pose.geometry.interpolation import SAME_TIME_NS
-from evidential_pose.geometry.rotations import NO_TURN, Pose, between, compose, inverse
+from evidential_pose.geometry.rotations import NO_ROTATION, Pose, between, compose, inverse
 from evidential_pose.limits import LOOP_NS, MAX_POSITION, NEAR_ORIGIN, QUATERNION_SLACK
 
 MAX_GAP, INTERVALS, SLOWEST = 0.25, 2.5, 10.0
@@ -20,7 +20,7 @@ NEIGHBOURS = 8
 """Intervals that show what is usual."""
 LIVE_SAMPLES = 2000
 """Kept of each link at the least, and so are tf2's 10 s."""
-_STILL = (0.0, 0.0, 0.0), NO_TURN
+_STILL = (0.0, 0.0, 0.0), NO_ROTATION
 
 
 class Transform(NamedTuple):
@@ -207,5 +207,5 @@ class TransformBuffer:
                 return Unknown(link)
             pose = inverse(pose) if inverted else pose
             result = compose(result, pose) if result else pose
-        position, turn = result or _STILL
-        return [*position, *turn]
+        position, rotation = result or _STILL
+        return [*position, *rotation]

@@ -10,9 +10,10 @@ from scipy.optimize import minimize
 from scipy.special import betaln, chdtri
 
 from evidential_pose.arrays import Floats, Ints
+from evidential_pose.core.calibration import Terms, scaled_terms
 from evidential_pose.geometry.ellipsoids import Ellipsoids, ellipsoids
+from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.manifest import Predictive
-from evidential_pose.runtime.calibration import Calibration, Terms
 
 COVERAGE = 0.95
 EVIDENCE_WEIGHTS = (1.0, 4.0, 16.0)
@@ -48,7 +49,7 @@ class Calibrated(NamedTuple):
 def _measured(
     calibration: Calibration, terms: Terms[Floats], errors: Floats, axes: Sequence[int]
 ) -> Ellipsoids:
-    distances, log_radii = ellipsoids(errors, np.add(*calibration.scaled(terms)), axes)
+    distances, log_radii = ellipsoids(errors, np.add(*scaled_terms(calibration, terms)), axes)
     return Ellipsoids(distances + 1e-12, log_radii)
 
 

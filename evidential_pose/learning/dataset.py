@@ -10,25 +10,25 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
+from evidential_pose.core.repeats import Repeats
+from evidential_pose.core.validate import Validator, watched
 from evidential_pose.errors import TrainingError
+from evidential_pose.frames import Frame, Frames
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import is_planar
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.crossfit.folds import split_into_blocks
 from evidential_pose.limits import MAX_CROPPED_SIDE, NEAR_ORIGIN
+from evidential_pose.model.images import Crop, ImageFormat
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Caveat
-from evidential_pose.model.stated import Stated
+from evidential_pose.model.reported import ReportedCovariance
+from evidential_pose.odometry.steps import SHORTEST
+from evidential_pose.reasons import NO_REASON, Reason
 from evidential_pose.recordings import Recording
-from evidential_pose.recordings.lineup.findings import advice
-from evidential_pose.recordings.lineup.lineup import Lined, line_up
+from evidential_pose.recordings.alignment.findings import advice
+from evidential_pose.recordings.alignment.reference import Aligned, align_reference
 from evidential_pose.recordings.recording import STILL, feature_keys
-from evidential_pose.runtime.frames import Frame, Frames
-from evidential_pose.runtime.images import Crop, ImageFormat
-from evidential_pose.runtime.odometry.steps import SHORTEST
-from evidential_pose.runtime.reasons import NO_REASON, Reason
-from evidential_pose.runtime.repeats import Repeats
-from evidential_pose.runtime.screen import Screen, watched
 from evidential_pose.settings import TrainingSettings
 
 MIN_FRAMES = 100
@@ -118,24 +118,24 @@ def build_dataset(
     recordings = list(unique.values())
     if settings.relative:
         _check_relative(recordings, settings)
-    lined = _line_up_all(recordings, settings)
-    truth = np.concatenate([line.truth for line in lined])
+    aligned = _align_all(recordings, settings)
+    truth = np.concatenate([line.truth for line in aligned])
     description = like or _describe(recordings, truth, settings)
     if backbone:
         description = _with_backbone(description, backbone, recordings, settings)
     description = description.model_copy(update={"symmetries": settings.symmetries})
-    screened = (
-        _screened(r, line.truth, description) for r, line in zip(recordings, lined, strict=True)
+    validated = (
+        _validated(r, line.truth, description) for r, line in zip(recordings, aligned, strict=True)
     )
     named = {
-        r.path: run for r, run in zip(recordings, screened, strict=True) if run and run.known.any()
+        r.path: run for r, run in zip(recordings, validated, strict=True) if run and run.known.any()
     }
     runs = list(named.values())
     count = sum(int(run.known.sum()) for run in runs)
     if count < MIN_FRAMES:
         paths = ", ".join(str(recording.path) for recording in recordings)
         raise TrainingError(
-            f"{paths}: {count} of {sum(len(line.truth) for line in lined)} frames are usable "
+            f"{paths}: {count} of {sum(len(line.truth) for line in aligned)} frames are usable "
             f"and have a reference, but training needs at least {MIN_FRAMES}; "
             + _remedy(recordings, description)
         )
@@ -155,7 +155,7 @@ def build_dataset(
         [run for path, run in named.items() if path not in wrong],
         [named[path] for path in wrong],
         {key: r.path.name for key, r in unique.items()},
-        tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in lined)),
+        tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in aligned)),
     )
 
 
@@ -230,15 +230,15 @@ def _wrong_throughout(runs: Mapping[Path, Run], symmetry: SymmetryGroup) -> list
 
 def _remedy(recordings: Sequence[Recording], description: InputDescription) -> str:
     """Say why frames are refused, if most are."""
-    found = [frame for r in recordings for frame in map(Screen(description), r.frames)]
+    found = [frame for r in recordings for frame in map(Validator(description), r.frames)]
     refused = [reason for reason in found if isinstance(reason, Reason)]
     if 2 * len(refused) <= len(found):
         return "record more"
     return f"most are refused, as in `{refused[len(refused) // 2]}`"
 
 
-def _screened(recording: Recording, truth: Floats, description: InputDescription) -> Run | None:
-    passed = np.array([isinstance(f, Frame) for f in map(Screen(description), recording.frames)])
+def _validated(recording: Recording, truth: Floats, description: InputDescription) -> Run | None:
+    passed = np.array([isinstance(f, Frame) for f in map(Validator(description), recording.frames)])
     frames = recording.frames
     numbers = Frames(
         frames.stamps_ns,
@@ -247,7 +247,7 @@ def _screened(recording: Recording, truth: Floats, description: InputDescription
         images=frames.images,
         intrinsics=frames.intrinsics,
         cameras=frames.cameras,
-        covariances=frames.stated(description.is_relative) if description.stated else None,
+        covariances=frames.reported(description.is_relative) if description.reported else None,
     )
     if description.is_relative and passed.any():  # The task passes over a pose that comes too soon.
         gaps = np.diff(frames.stamps_ns[passed], prepend=-(2**62)) / NS_PER_SECOND
@@ -257,13 +257,16 @@ def _screened(recording: Recording, truth: Floats, description: InputDescription
     return Run(numbers.select(passed), truth[passed], np.zeros(passed.sum(), np.int64))
 
 
-def _line_up_all(recordings: Sequence[Recording], training: TrainingSettings) -> list[Lined]:
+def _align_all(recordings: Sequence[Recording], training: TrainingSettings) -> list[Aligned]:
     """Line each recording up. Refuse where a third of the frames would teach an offset as noise."""
     settings, symmetry = training.lineup, SymmetryGroup(training.symmetries)
-    lined = [line_up(recording, settings, symmetry, training.relative) for recording in recordings]
-    pairs = list(zip(recordings, lined, strict=True))
+    aligned = [
+        align_reference(recording, settings, symmetry, training.relative)
+        for recording in recordings
+    ]
+    pairs = list(zip(recordings, aligned, strict=True))
     spoiled = [pair for pair in pairs if any(finding.serious for finding in pair[1].findings)]
-    if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in lined):
+    if 3 * sum(len(line.truth) for _, line in spoiled) > sum(len(line.truth) for line in aligned):
         recording, line = spoiled[0]
         drifts = any("drift" in finding.kinds for finding in line.findings)
         otherwise = "" if drifts else ", or --align none to learn it as noise"
@@ -271,7 +274,7 @@ def _line_up_all(recordings: Sequence[Recording], training: TrainingSettings) ->
     for recording, line in pairs:
         for note in line.told(settings):
             logger.warning("%s: %s", recording.path, note)
-    return lined
+    return aligned
 
 
 def _describe(
@@ -317,7 +320,7 @@ def _describe(
         frozen_after=frozen_after,
         is_planar=planar,
         is_relative=relative,
-        stated=_stated(recordings, relative) if settings.own_covariance else None,
+        reported=_reported(recordings, relative) if settings.own_covariance else None,
     )
 
 
@@ -329,10 +332,10 @@ def _is_planar(recording: Recording) -> bool:
     return is_planar(frames.poses[faultless])
 
 
-def _stated(recordings: Sequence[Recording], relative: bool) -> Stated | None:
-    given = [r.frames.stated(relative) for r in recordings]
+def _reported(recordings: Sequence[Recording], relative: bool) -> ReportedCovariance | None:
+    given = [r.frames.reported(relative) for r in recordings]
     found = [rows for rows in given if rows is not None]
-    return Stated.of(np.concatenate(found)) if len(found) == len(given) else None
+    return ReportedCovariance.of(np.concatenate(found)) if len(found) == len(given) else None
 
 
 def _image_format(recording: Recording) -> ImageFormat | None:

@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
 
 
 @torch.no_grad()

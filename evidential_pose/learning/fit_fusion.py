@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import chdtri
 
 from evidential_pose.arrays import Floats, Records
+from evidential_pose.core.crosscheck.crosscheck import CrossCheck
+from evidential_pose.core.fusion import Fusion
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import fused_distances
 from evidential_pose.learning.dataset import BLOCK, Run
 from evidential_pose.model.file import Model
-from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
-from evidential_pose.runtime.fusion import Fusion
 
 LEVEL = 0.96
 """Of the weighted means. Long ones are few, so the level is a little over the 95% that is meant."""

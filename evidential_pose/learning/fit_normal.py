@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Arrays, Floats, Ints, Records
+from evidential_pose.core.crosscheck.crosscheck import CrossCheck
+from evidential_pose.core.crosscheck.doubt import USUAL_GAIN
+from evidential_pose.core.engines import open_engine
+from evidential_pose.core.stages import task_of
+from evidential_pose.core.tasks import chunk_size
 from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.file import Model
 from evidential_pose.model.normal import LAG_SHARES, LEAST_HOPS, NEVER, Normal
-from evidential_pose.runtime.crosscheck.crosscheck import CrossCheck
-from evidential_pose.runtime.crosscheck.doubt import USUAL_GAIN
-from evidential_pose.runtime.engines import open_engine
-from evidential_pose.runtime.stages import task_of
-from evidential_pose.runtime.tasks import chunk_size
 
 LEVEL, MARGIN = 0.998, 1.15
 """A limit is this margin over this quantile."""

@@ -8,22 +8,22 @@ import numpy as np
 import torch
 
 from evidential_pose.arrays import Floats, Records
+from evidential_pose.core.track.features import axes_of
+from evidential_pose.core.track.records import LASTING
+from evidential_pose.core.track.track import Track
 from evidential_pose.geometry import poses
 from evidential_pose.learning.constant import MIN_STD, fit_constant, steady_bias
 from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import AXES, Axes, Span, Tracking
-from evidential_pose.runtime.track.records import LASTING
-from evidential_pose.runtime.track.track import Track
-from evidential_pose.runtime.track.view import axes_of
 
 SPANS = (
-    Span(size=6, stride=1, calm=0, parallax=1),
-    Span(size=24, stride=1, calm=0, parallax=1),
-    Span(size=128, stride=1, calm=1, parallax=2),
-    Span(size=128, stride=8, calm=1, parallax=4),
-    Span(size=128, stride=64, calm=0, parallax=4),
-    Span(size=128, stride=64, calm=2.5, parallax=1),
+    Span(size=6, stride=1, jitter_power=0, parallax=1),
+    Span(size=24, stride=1, jitter_power=0, parallax=1),
+    Span(size=128, stride=1, jitter_power=1, parallax=2),
+    Span(size=128, stride=8, jitter_power=1, parallax=4),
+    Span(size=128, stride=64, jitter_power=0, parallax=4),
+    Span(size=128, stride=64, jitter_power=2.5, parallax=1),
 )
 """Each is a few times as long as the one before. Of the last two, one serves an estimator whose
 errors average out across views, and one an estimator that is right only while it is calm."""
@@ -34,11 +34,11 @@ DOF = 2.0
 JITTER_MEMORY = 8
 LONGEST_MEMORY = 120.0
 """Seconds. With a camera, a track outlasts a look at something else."""
-SHIFT_LEVEL, SHIFT_MARGIN, LEAST_SHIFT = 0.99, 1.5, 4.0
+MOVE_LEVEL, MOVE_MARGIN, LEAST_MOVE = 0.99, 1.5, 4.0
 """A limit is this margin over this quantile of the recorded shifts, and at least so many steps."""
 CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 3.0
 """The same for confirming a move, which cannot be undone."""
-SLIP_LEVEL, SLIP_MARGIN, LEAST_SLIP = 0.999, 2.0, 3.0
+JUMP_LEVEL, JUMP_MARGIN, LEAST_JUMP = 0.999, 2.0, 3.0
 """The same for the camera's jumps, which are rarer."""
 AXES_PENALTY, RUN_PENALTY = 0.02, 1.0
 """Nats per frame that other axes must gain over the parent's. The ray's for translation, which
@@ -65,21 +65,21 @@ def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
     )
     tracking = _with_parallax(runs, inputs, tracking)
     # A move is confirmed only after it was suspected, so the limits are found in turn.
-    places, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.shift_limits)
-    found = SHIFT_MARGIN * np.quantile(places["shifts"], SHIFT_LEVEL, 0)
-    limits[:-1] = found[:-1].clip(LEAST_SHIFT)
+    places, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.move_limits)
+    found = MOVE_MARGIN * np.quantile(places["translations"], MOVE_LEVEL, 0)
+    limits[:-1] = found[:-1].clip(LEAST_MOVE)
     step = np.sqrt([2 * units[0] ** 2 + units[1] ** 2, 3 * units[2] ** 2])
-    slips = (SLIP_MARGIN * np.quantile(places["slip"], SLIP_LEVEL, 0)).clip(LEAST_SLIP * step)
-    tracking = _with(tracking, shift_limits=limits.tolist(), slip_limits=slips.tolist())
+    jumps = (JUMP_MARGIN * np.quantile(places["slip"], JUMP_LEVEL, 0)).clip(LEAST_JUMP * step)
+    tracking = _with(tracking, move_limits=limits.tolist(), camera_jump_limits=jumps.tolist())
     candidates, places = _tracked(runs, inputs, tracking)
-    found = CONFIRM_MARGIN * np.quantile(places["shifts"], CONFIRM_LEVEL, 0)
-    limits[-1] = found[-1].clip(LEAST_SHIFT)
+    found = CONFIRM_MARGIN * np.quantile(places["translations"], CONFIRM_LEVEL, 0)
+    limits[-1] = found[-1].clip(LEAST_MOVE)
     anchor, anchors, errors = _anchor(runs, inputs, candidates, places)
     counts = [int(run.known.sum()) for run in runs]
     kinds = [kind for kind in AXES if not (inputs.is_planar and kind == "ray")]  # Rays lean.
     axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts), kinds)
     chosen = {"anchor": anchor, "axes": axes, "forward": forward.tolist()}
-    return _with(tracking, shift_limits=limits.tolist(), **chosen)
+    return _with(tracking, move_limits=limits.tolist(), **chosen)
 
 
 def _with(tracking: Tracking, **changes: object) -> Tracking:

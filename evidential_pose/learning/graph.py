@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from evidential_pose.learning.image_encoder import IMAGE_FEATURES, ImageEncoder
+from evidential_pose.core.calibration import Terms
+from evidential_pose.learning.image_encoder import IMAGE_FEATURES, SmallEncoder
 from evidential_pose.learning.scaling import Scaling
-from evidential_pose.runtime.calibration import Terms
 
-SIGHTS = ("look", "scene", "look_variance", "scene_variance")
+VISION_INPUTS = ("look", "scene", "look_variance", "scene_variance")
 """The numbers that come from a backbone."""
 IMAGE_SAMPLE = 2048
 """About this many images are enough to find their level and spread."""
@@ -25,12 +25,15 @@ class Encoder(nn.Module):
         """Fit to the training inputs. With a context, features go into it and add their sizes."""
         super().__init__()
         self.described = [name for name in described if name in inputs]
-        self.passed, self.doubts = list(passed), [name for name in SIGHTS[2:] if name in inputs]
+        self.passed, self.variances = (
+            list(passed),
+            [name for name in VISION_INPUTS[2:] if name in inputs],
+        )
         sizes = {name: inputs[name][0].numel() for name in self.described}
         self.image = None
         if "image" in sizes:
             _, channels, height, width = inputs["image"].shape
-            self.image, sizes["image"] = ImageEncoder((channels, height, width)), IMAGE_FEATURES
+            self.image, sizes["image"] = SmallEncoder((channels, height, width)), IMAGE_FEATURES
             self.image.to(inputs["image"].device)
             self.image.fit(inputs["image"][:: 1 + len(inputs["image"]) // IMAGE_SAMPLE])
         self.groups = [name for name, size in sizes.items() for _ in range(size)]
@@ -48,7 +51,7 @@ class Encoder(nn.Module):
     @property
     def names(self) -> list[str]:
         """The inputs that it takes."""
-        return self.described + self.passed + self.doubts
+        return self.described + self.passed + self.variances
 
     def _describe(self, inputs: Mapping[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
         parts, context = {name: inputs[name] for name in self.described}, {}
@@ -64,11 +67,11 @@ class Encoder(nn.Module):
         if self.features.stop:
             context["features"] = x[:, self.features]
             x = torch.cat([x, context["features"].abs()], -1)
-        if self.doubts:  # The look and the scene lie side by side.
-            doubts = torch.cat([inputs[name] for name in self.doubts], 1)
-            columns = slice(start := self.groups.index("look"), start + doubts.shape[1])
-            doubts = doubts * self.scaling.slope(numbers)[:, columns].square()
-            context["variance"] = pad(doubts, (start, len(self.groups) - columns.stop))
+        if self.variances:  # The look and the scene lie side by side.
+            variances = torch.cat([inputs[name] for name in self.variances], 1)
+            columns = slice(start := self.groups.index("look"), start + variances.shape[1])
+            variances = variances * self.scaling.slope(numbers)[:, columns].square()
+            context["variance"] = pad(variances, (start, len(self.groups) - columns.stop))
         return x, context | {name: inputs[name] for name in self.passed}
 
 
@@ -87,13 +90,13 @@ class Graph(nn.Module):
         return vars(terms) | {"point": self.to_step(terms.point)}
 
 
-class Sighted(nn.Module):
+class VisionGraph(nn.Module):
     """A backbone's sight, then the graph that takes its numbers."""
 
-    def __init__(self, sight: nn.Module, head: Graph) -> None:
+    def __init__(self, vision: nn.Module, head: Graph) -> None:
         super().__init__()
-        self.sight, self.head = sight, head
+        self.vision, self.head = vision, head
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        found: dict[str, Tensor] = self.head(inputs | self.sight(inputs))
+        found: dict[str, Tensor] = self.head(inputs | self.vision(inputs))
         return found

@@ -8,18 +8,19 @@ from scipy.ndimage import median_filter
 from scipy.special import chdtri
 
 from evidential_pose.arrays import Floats, Ints, Records
+from evidential_pose.core.calibration import Terms, apply_calibration, scaled_terms
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids, sums_of
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.calibrate import COVERAGE, Calibrated, calibrate, judged
 from evidential_pose.learning.dataset import Dataset
+from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.file import Holdout
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Caveat
-from evidential_pose.model.motion import HORIZON, frames_in
 from evidential_pose.model.normal import unseen_bias
-from evidential_pose.runtime.calibration import Calibration, Terms
-from evidential_pose.runtime.odometry.steps import STEP
+from evidential_pose.model.odometry import HORIZON, frames_in
+from evidential_pose.odometry.steps import STEP
 
 HOLDOUT_ROWS = 4096
 FLOORS = (2.0, 0.5)
@@ -44,7 +45,9 @@ class Held(NamedTuple):
 
     def errors(self) -> Floats:
         """Return the (n, 6) errors along the error axes."""
-        found = Calibration.neutral(6).apply(self.places, self.terms, np.zeros(3))["pose"]
+        found = apply_calibration(Calibration.neutral(6), self.places, self.terms, np.zeros(3))[
+            "pose"
+        ]
         return np.asarray((poses.error(self.truth, found)[:, None] @ self.places["axes"])[:, 0])
 
 
@@ -63,7 +66,7 @@ def _summed(held: Held, seconds: float, period: float) -> Held:
 
 def _log_scale(sums: Held, start: Calibration, inputs: InputDescription, level: float) -> float:
     """Return the least that covers this share of the sums, beside what the task adds to them."""
-    errors, covariances = sums.errors(), np.add(*start.scaled(sums.terms))
+    errors, covariances = sums.errors(), np.add(*scaled_terms(start, sums.terms))
     low, high, gate = -LOG_REACH, LOG_REACH, chdtri(len(inputs.axes), 1 - COVERAGE)
     while high - low > 0.01:
         total = math.exp(middle := (low + high) / 2) * covariances + sums.places["extra"]
@@ -95,7 +98,7 @@ def holdout_of(held: list[Held], calibration: Calibration, symmetry: SymmetryGro
     names = vars(held[0].terms)
     terms = {name: np.concatenate([vars(h.terms)[name] for h in held])[kept] for name in names}
     places = np.concatenate([h.places for h in held])[kept]
-    found = calibration.apply(places, Terms(**terms), symmetry.free_axis)
+    found = apply_calibration(calibration, places, Terms(**terms), symmetry.free_axis)
     truth = symmetry.nearest(np.concatenate([h.truth for h in held])[kept], found["pose"])
     return Holdout(
         poses=found["pose"].copy(),

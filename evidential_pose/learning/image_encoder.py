@@ -7,7 +7,7 @@ GRID = 3
 IMAGE_FEATURES = 2 * GRID * GRID
 
 
-class ImageEncoder(nn.Module):
+class SmallEncoder(nn.Module):
     """Its description is the level and the contrast of each cell of a small grid."""
 
     level: Tensor

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats
+from evidential_pose.core.calibration import Terms
+from evidential_pose.core.tasks import Correct, own_inputs
 from evidential_pose.errors import TrainingError
 from evidential_pose.files import PathLike
 from evidential_pose.learning.calibrate import Calibrated, judged, novelty_limit
@@ -17,24 +19,23 @@ from evidential_pose.learning.crossfit.optimise import Advance, part_of
 from evidential_pose.learning.dataset import Dataset
 from evidential_pose.learning.export import export_checked, export_graph
 from evidential_pose.learning.finish import finished
-from evidential_pose.learning.graph import SIGHTS, Graph, Sighted
+from evidential_pose.learning.graph import VISION_INPUTS, Graph, VisionGraph
 from evidential_pose.learning.held_out import Held, calibrated_on, holdout_of
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.seeding import seeded
-from evidential_pose.learning.sight.fit import fit_sight
-from evidential_pose.learning.sight.pretrained import Pretrained
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
 from evidential_pose.learning.tasks.odometry import OdometryTraining
 from evidential_pose.learning.tasks.regress import RegressTraining
+from evidential_pose.learning.vision.fit import fit_vision
+from evidential_pose.learning.vision.pretrained import Pretrained
 from evidential_pose.limits import MAX_MODEL_BYTES
+from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.file import Model
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Manifest, Summary
-from evidential_pose.model.motion import HORIZON
 from evidential_pose.model.normal import NEVER
-from evidential_pose.runtime.calibration import Calibration, Terms
-from evidential_pose.runtime.tasks import Correct, own_inputs
+from evidential_pose.model.odometry import HORIZON
 from evidential_pose.settings import TrainingSettings
 
 SIMPLER_GAIN = 0.03
@@ -73,15 +74,15 @@ def train_model(
             f"{inputs.backbone} is too large for a model file; choose a smaller one"
         )
     with seeded(settings.seed, device):
-        sight, dataset = fit_sight(backbone, dataset, settings, device, part_of(advance, 0.7))
+        vision, dataset = fit_vision(backbone, dataset, settings, device, part_of(advance, 0.7))
     model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3))
     manifest, content, said = model.manifest, model.graph, "; the image added nothing"
-    if sight:
+    if vision:
         raw = own_inputs(first.frames.select(np.flatnonzero(first.known)[[0, 0, 0, 0]]), inputs)
-        example = {name: v for name, v in example.items() if name not in SIGHTS}
-        example |= {name: torch.as_tensor(raw[name]) for name in sight.eye.names}
+        example = {name: v for name, v in example.items() if name not in VISION_INPUTS}
+        example |= {name: torch.as_tensor(raw[name]) for name in vision.encoder.names}
         try:
-            content = export_checked(Sighted(sight, graph), example)
+            content = export_checked(VisionGraph(vision, graph), example)
         except Exception as error:  # The exporter runs the user's code, and may raise anything.
             cause = str(error.__cause__ or error).strip().partition("\n")[0]
             raise TrainingError(f"cannot export {inputs.backbone} to ONNX: {cause}") from error
@@ -112,7 +113,7 @@ def _trained(
     calibration = calibrated.calibration
     if fitted.tracking:
         bias = np.median(terms.point - examples.places["given"], 0)
-        calibration = calibration._replace(usual_departure=bias)
+        calibration = calibration._replace(usual_residual=bias)
     if fitted.calibrated:
         # Odometry's constant is that of a sum, and its terms are those of one step.
         fallback = constant / limit * (min(inputs.period / HORIZON, 1) if fitted.motion else 1)

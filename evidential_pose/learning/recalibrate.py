@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from evidential_pose.core.calibration import Terms
 from evidential_pose.errors import TrainingError
 from evidential_pose.learning.dataset import Run, build_dataset
 from evidential_pose.learning.finish import finished
@@ -13,7 +14,6 @@ from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on, holdo
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.model.file import Model
 from evidential_pose.recordings import Recording
-from evidential_pose.runtime.calibration import Terms
 from evidential_pose.settings import LineupSettings, TrainingSettings
 
 
@@ -32,7 +32,7 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
     held = [_held(model, runs) for runs in (dataset.runs, dataset.set_aside) if runs]
     floors = FLOORS if manifest.tracking else (0.0,)
     held[0], (found, predictive, _) = calibrated_on(held[0], inputs, floors)
-    kept = ("familiar", "fallback", "usual_departure")
+    kept = ("familiar", "fallback", "usual_residual")
     calibration = found._replace(**{name: getattr(model.calibration, name) for name in kept})
     head = fit_miss_head(holdout_of(held[:1], calibration, symmetry), predictive, symmetry)
     holdout, summary = holdout_of(held, calibration, symmetry), manifest.summary

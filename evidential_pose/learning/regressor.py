@@ -16,6 +16,8 @@ from scipy.special import chdtri
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Bools, Floats
+from evidential_pose.core.calibration import scaled_terms
+from evidential_pose.core.engines import resolve_device
 from evidential_pose.errors import ModelError, TrainingError
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.geometry.ellipsoids import ellipsoids
@@ -37,9 +39,9 @@ from evidential_pose.learning.scaling import Scaling
 from evidential_pose.learning.seeding import seeded
 from evidential_pose.learning.thesis.fit import THESIS_SHAPE, fit_thesis
 from evidential_pose.learning.thesis.network import ThesisNetwork
+from evidential_pose.model.calibration import Calibration
+from evidential_pose.model.declared import stored_name
 from evidential_pose.model.manifest import GAUSSIAN, Predictive
-from evidential_pose.runtime.calibration import Calibration
-from evidential_pose.runtime.engines import resolve_device
 from evidential_pose.settings import ThesisSettings, TrainingSettings
 
 VERSION = 1
@@ -98,7 +100,7 @@ class Regressor:
         self._calibration, self._predictive, _ = calibrate(terms, errors, problem.folds.numpy())
         self._novelty_limit = novelty_limit(terms.novelty)
         # The calibration sizes a Gaussian's 95% region. Here the matrices are to be moments.
-        total = np.add(*self._calibration.scaled(terms))
+        total = np.add(*scaled_terms(self._calibration, terms))
         gain = np.sqrt((errors**2 / total.diagonal(0, 1, 2)).mean(0)).clip(1e-3)
         self._gain = gain[:, None] * gain
         self.gate = float(np.quantile(ellipsoids(errors, total * self._gain).distances, COVERAGE))
@@ -110,7 +112,8 @@ class Regressor:
         for chunk in _matrix(x, "x", self._shape.inputs).split(CHUNK):
             terms = as_arrays(self._network(self._scaling(chunk).float()))
             both = [
-                (m + m.swapaxes(1, 2)) / 2 * self._gain for m in self._calibration.scaled(terms)
+                (m + m.swapaxes(1, 2)) / 2 * self._gain
+                for m in scaled_terms(self._calibration, terms)
             ]
             parts.append((terms.point, *both, terms.novelty[:, 0] > self._novelty_limit))
         return Prediction(*map(np.concatenate, zip(*parts, strict=True)))
@@ -142,7 +145,9 @@ class Regressor:
             "novelty_limit": self._novelty_limit,
             "gate": self.gate,
         }
-        arrays = {f"calibration.{name}": v for name, v in self._calibration._asdict().items()}
+        arrays = {
+            f"calibration.{stored_name(name)}": v for name, v in self._calibration._asdict().items()
+        }
         arrays |= {name: values.numpy() for name, values in self._modules().state_dict().items()}
         with atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, manifest=json.dumps(manifest), gain=self._gain, **arrays)
@@ -166,7 +171,9 @@ def load_regressor(path: PathLike) -> Regressor:
             )
         modules = found._modules()
         modules.load_state_dict({name: torch.tensor(arrays[name]) for name in modules.state_dict()})
-        found._calibration = Calibration(*(arrays[f"calibration.{n}"] for n in Calibration._fields))
+        found._calibration = Calibration(
+            *(arrays[f"calibration.{stored_name(n)}"] for n in Calibration._fields)
+        )
         found._gain, found._predictive = arrays["gain"], Predictive(**manifest["predictive"])
         found._novelty_limit, found.gate = manifest["novelty_limit"], manifest["gate"]
     except ModelError:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.frames import Frame
 from evidential_pose.geometry.tf import (
     MAX_GAP,
     Transform,
@@ -13,8 +14,7 @@ from evidential_pose.geometry.tf import (
     missing_link,
 )
 from evidential_pose.messages.parts import Part
-from evidential_pose.runtime.frames import Frame
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.reasons import Kind, Reason
 
 OWN_LINK = "the camera"
 """The child frame of a source that is not on /tf. No real frame has a space in its name."""

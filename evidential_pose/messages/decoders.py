@@ -12,7 +12,7 @@ from evidential_pose.messages import cdr, images, parts
 from evidential_pose.messages.detections import ARRAYS, ArrayFollower
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.reasons import Kind, Reason
 
 Decoder = Callable[[Any], Sequence[Part]]
 """Gives the parts that a message completes: on /tf there may be none, or several."""

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+from evidential_pose.frames import pose_fault
 from evidential_pose.messages.matching import Matcher
 from evidential_pose.messages.parts import Part, covariant_part, pose_part, stamp_of
-from evidential_pose.runtime.reasons import Kind, Reason
-from evidential_pose.runtime.screen import pose_fault
+from evidential_pose.reasons import Kind, Reason
 
 DETECTIONS, POSE_ARRAY = "vision_msgs/msg/Detection3DArray", "geometry_msgs/msg/PoseArray"
 ARRAYS = (DETECTIONS, POSE_ARRAY)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.messages.parts import Part, stamp_of
-from evidential_pose.runtime.images import Intrinsics, decode, intrinsics_of
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.model.images import Intrinsics, decode, intrinsics_of
+from evidential_pose.reasons import Kind, Reason
 
 ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "mono8": ("u1", 1, 0),

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Floats
+from evidential_pose.estimates import Estimate
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import UNKNOWN, only_on, supplied
 from evidential_pose.limits import MAX_STAMP_NS
 from evidential_pose.messages import cdr
-from evidential_pose.runtime.estimates import Estimate
 from evidential_pose.settings import Tolerance
 
 MARKER_ARRAY = "visualization_msgs/msg/MarkerArray"
@@ -48,8 +48,8 @@ def _ellipsoids(estimate: Estimate, pose: Floats) -> tuple[Floats, Floats]:
         every = (getattr(estimate, name) for name in ("covariance", *TERMS))
         blocks = np.array([only_on(np.flatnonzero(supplied(m)).tolist(), m)[:3, :3] for m in every])
     values, vectors = np.linalg.eigh(blocks)
-    turns = vectors * np.linalg.det(vectors)[:, None, None]
-    return poses.from_matrices(pose[None, :3].repeat(3, 0), turns), 2 * np.sqrt(GATE * values)
+    rotations = vectors * np.linalg.det(vectors)[:, None, None]
+    return poses.from_matrices(pose[None, :3].repeat(3, 0), rotations), 2 * np.sqrt(GATE * values)
 
 
 def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
@@ -61,9 +61,9 @@ def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
     if pose is None:
         return found
     arrow = (AXIS_LENGTH, AXIS_LENGTH / 20, AXIS_LENGTH / 20)
-    *turns, grasp = poses.compose(pose, np.array([*_AXES, tolerance.grasp_pose]))
-    for (name, tint), turn in zip(TINTS.items(), turns, strict=True):
-        found.append(Shape(name, ARROW, turn, arrow, tint))
+    *rotations, grasp = poses.compose(pose, np.array([*_AXES, tolerance.grasp_pose]))
+    for (name, tint), rotation in zip(TINTS.items(), rotations, strict=True):
+        found.append(Shape(name, ARROW, rotation, arrow, tint))
     shades = {"covariance": colour} | TERMS
     for name, place, size in zip(shades, *_ellipsoids(estimate, pose), strict=True):
         found.append(Shape(name, SPHERE, place, size, (*shades[name], 0.4)))

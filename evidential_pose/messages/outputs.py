@@ -5,9 +5,9 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from evidential_pose.arrays import Floats
+from evidential_pose.estimates import Estimate
 from evidential_pose.geometry.planar import PLANE, mask_of
 from evidential_pose.messages import cdr
-from evidential_pose.runtime.estimates import Estimate
 
 _PLANAR = np.outer(mask_of(PLANE), mask_of(PLANE)) | np.eye(6, dtype=bool)
 OUTPUT_TYPES = {

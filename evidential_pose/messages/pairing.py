@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.messages.parts import Part
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 
 MAX_SKEW = 0.05
 WAITING = 16

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 
 LOST_VARIANCE = 9999.0
 """Odometry sources say `lost` with a variance of this size or more."""

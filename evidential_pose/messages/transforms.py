@@ -14,7 +14,7 @@ from evidential_pose.geometry.tf import (
 )
 from evidential_pose.limits import LOOP_NS
 from evidential_pose.messages.parts import Part, transform_part
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.reasons import Kind, Reason
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
 STATIC_TOPIC = "/tf_static"

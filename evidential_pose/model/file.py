@@ -21,9 +21,10 @@ from evidential_pose.geometry.poses import (
 )
 from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model import format1, untrained
+from evidential_pose.model.calibration import Calibration
+from evidential_pose.model.declared import stored_name
 from evidential_pose.model.manifest import FORMAT_VERSION, Caveat, Manifest, Predictive
 from evidential_pose.model.normal import Normal, unseen_bias
-from evidential_pose.runtime.calibration import Calibration
 from evidential_pose.settings import LineupSettings
 
 
@@ -78,8 +79,11 @@ class Model:
 
     def fingerprint(self) -> str:
         """Identify the model by its content."""
-        parts = self.graph, self.manifest.model_dump_json().encode(), self.holdout.errors.tobytes()
+        parts = self.graph, self._stored_manifest(), self.holdout.errors.tobytes()
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+
+    def _stored_manifest(self) -> bytes:
+        return self.manifest.model_dump_json(indent=1, by_alias=True).encode()
 
     def allowing_for(self, unseen: Floats) -> "Model":
         """Return the model with a bias of these variances in its covariances and its holdout."""
@@ -99,9 +103,12 @@ class Model:
         if not self.graph:
             raise ModelError(f"there is nothing to save; name the model as `{untrained.NAME}`")
         arrays: dict[str, Any] = {
-            "manifest": np.frombuffer(self.manifest.model_dump_json(indent=1).encode(), np.uint8),
+            "manifest": np.frombuffer(self._stored_manifest(), np.uint8),
             "graph": np.frombuffer(self.graph, np.uint8),
-            **{f"calibration/{name}": value for name, value in self.calibration._asdict().items()},
+            **{
+                f"calibration/{stored_name(name)}": value
+                for name, value in self.calibration._asdict().items()
+            },
             **{f"holdout/{name}": value for name, value in self.holdout._asdict().items()},
         }
         with atomic_path(path) as scratch, scratch.open("wb") as file:
@@ -184,7 +191,10 @@ def _from_format_1(manifest: dict[str, Any], graph: bytes, holdout: Holdout) -> 
 
 def _arrays(archive: Any, group: str, shapes: dict[str, tuple[int, ...]]) -> Arrays:
     """Kernels check no bounds, so every shape is checked here."""
-    found = {name: np.array(archive[f"{group}/{name}"], np.float64, order="C") for name in shapes}
+    found = {
+        name: np.array(archive[f"{group}/{stored_name(name)}"], np.float64, order="C")
+        for name in shapes
+    }
     if not all(v.shape == shapes[name] and np.isfinite(v).all() for name, v in found.items()):
         raise ValueError(f"the {group} has a wrong shape, or is not finite")
     return found

@@ -6,8 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from evidential_pose.geometry.planar import EVERY_AXIS, PLANE
 from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
-from evidential_pose.model.stated import Stated
-from evidential_pose.runtime.images import Crop, ImageFormat
+from evidential_pose.model.declared import Declared
+from evidential_pose.model.images import Crop, ImageFormat
+from evidential_pose.model.reported import ReportedCovariance
 
 POSE_STAMPED = "geometry_msgs/msg/PoseStamped"
 IMAGE = "sensor_msgs/msg/Image"
@@ -26,10 +27,8 @@ class Sources(BaseModel):
     camera: str | None = None
 
 
-class InputDescription(BaseModel):
+class InputDescription(Declared):
     """The streams that a model was trained on, and what was normal for them."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     sources: Sources = Sources()
     types: dict[str, str]
@@ -53,13 +52,13 @@ class InputDescription(BaseModel):
     frozen_after: int | None = None
     """Like frames in a row that mean a stuck estimator; None where repeats were normal."""
     symmetries: tuple[Symmetry, ...] = ()
-    is_open: bool = False
+    is_untrained: bool = False
     """Nothing was trained on: any pose stream will do, with or without camera and covariance."""
     is_planar: bool = False
     """The poses vary in x, y and yaw alone."""
     is_relative: bool = False
     """The poses drift, so only the motion between them counts."""
-    stated: Stated | None = None
+    reported: ReportedCovariance | None = None
     """The estimator's own covariance, if the model takes it: for odometry, the twist's."""
 
     @property
@@ -80,7 +79,7 @@ class InputDescription(BaseModel):
     @property
     def takes_camera(self) -> bool:
         """Whether the camera's pose is used where it is given."""
-        return bool(self.camera_type) or self.is_open
+        return bool(self.camera_type) or self.is_untrained
 
     def without_image(self) -> "InputDescription":
         """Return the description of a model that does as well with no image."""

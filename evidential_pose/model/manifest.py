@@ -6,10 +6,11 @@ from itertools import pairwise
 from pydantic import Field, model_validator
 
 from evidential_pose.limits import MAX_FEATURES
+from evidential_pose.model.declared import Declared, Positive
 from evidential_pose.model.inputs import InputDescription
-from evidential_pose.model.motion import Motion
 from evidential_pose.model.normal import Normal
-from evidential_pose.model.tracking import Declared, Positive, Tracking
+from evidential_pose.model.odometry import Motion
+from evidential_pose.model.tracking import Tracking
 from evidential_pose.settings import LineupSettings
 
 FORMAT_VERSION = 2

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from evidential_pose.arrays import Floats
-from evidential_pose.model.tracking import Declared, Positive
+from evidential_pose.model.declared import Declared, Positive
 
 NEVER = 1e30
 """A limit that is not in force. A model file holds finite numbers only."""

@@ -1,20 +1,15 @@
 """What a model declares about its track. Every tuned number that shapes a result is here."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from evidential_pose.model.declared import Declared, Positive
 
 Axes = Literal["parent", "ray", "body"]
 AXES: tuple[Axes, ...] = ("parent", "ray", "body")
-Positive = Annotated[float, Field(gt=0)]
 Groups = tuple[Positive, Positive, Positive]
 """One number each for across the viewing ray, along it, and rotation."""
-
-
-class Declared(BaseModel):
-    """A part of the manifest."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Span(Declared):
@@ -24,7 +19,7 @@ class Span(Declared):
     """Poses kept."""
     stride: int = Field(ge=1, le=2**20)
     """A full span drops every other pose, until it keeps one in this many."""
-    calm: float = Field(ge=0, le=8)
+    jitter_power: float = Field(ge=0, le=8)
     """A pose weighs as the jitter around it to minus this power."""
     parallax: float = Field(gt=0)
     """How many times more its direction counts than its scatter alone would say."""
@@ -53,7 +48,7 @@ class Tracking(Declared):
     """The usual viewing ray."""
     anchor: int = Field(default=0, ge=0)
     """Steps are taken from the input (0), or from this span, counted from 1."""
-    shift_limits: tuple[Groups, Groups, Groups, Groups] = ((1e30,) * 3,) * 4
+    move_limits: tuple[Groups, Groups, Groups, Groups] = ((1e30,) * 3,) * 4
     """For each test of `track.changes`, the shift that starts a new track."""
-    slip_limits: tuple[Positive, Positive] = (1e30, 1e30)
+    camera_jump_limits: tuple[Positive, Positive] = (1e30, 1e30)
     """Metres and radians by which the camera's pose may jump."""

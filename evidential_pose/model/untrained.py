@@ -1,4 +1,4 @@
-"""The model that needs no recordings. It has no network; `runtime.rule` stands in for one."""
+"""The model that needs no recordings. It has no network; `core.rule` stands in for one."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ SPANS = ((6, 1), (24, 1), (64, 1), (64, 8), (2, 1), (2, 1))
 """Sizes and strides. The last two would outlive a move, and are not used."""
 FIRST_NOISE = np.repeat([0.002, 0.01], 3) ** 2
 """What the cross-check expects of a stream until it has learned better."""
-LIMIT, SHIFT_LIMIT, GAIN_LIMIT = 5.0, 20.0, 30.0
+LIMIT, MOVE_LIMIT, GAIN_LIMIT = 5.0, 20.0, 30.0
 """In the stream's own standard deviations: for the cross-check, and for a move. And its gain."""
 VIEW_LIMIT = 30.0
 """Nothing says how well this estimator's views agree, so only a gross fault is named."""
@@ -31,10 +31,12 @@ def untrained_manifest(has_camera: bool) -> Manifest:
         period=1 / 30,
         longest_gap=3.0,
         frozen_after=10,
-        is_open=True,
+        is_untrained=True,
     )
     tracking = Tracking(
-        spans=tuple(Span(size=size, stride=stride, calm=0, parallax=1) for size, stride in SPANS),
+        spans=tuple(
+            Span(size=size, stride=stride, jitter_power=0, parallax=1) for size, stride in SPANS
+        ),
         dof=2,
         jitter_memory=8,
         units=UNITS,
@@ -42,8 +44,8 @@ def untrained_manifest(has_camera: bool) -> Manifest:
         follows_camera=has_camera,
         longest_memory=inputs.longest_gap,
         axes=("ray", "parent"),
-        shift_limits=(*((SHIFT_LIMIT,) * 3,) * 3, (NEVER,) * 3),
-        slip_limits=(0.05, 0.1),
+        move_limits=(*((MOVE_LIMIT,) * 3,) * 3, (NEVER,) * 3),
+        camera_jump_limits=(0.05, 0.1),
     )
     normal = Normal(
         calm=FIRST_NOISE.tolist(),

@@ -27,11 +27,11 @@ from evidential_pose.messages.transforms import (
     static_topics,
     transforms_of,
 )
+from evidential_pose.model.images import ImageFormat, Intrinsics, Pixels
 from evidential_pose.recordings.definitions import converter, deserialiser
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
 from evidential_pose.recordings.tf_log import TfLog
-from evidential_pose.runtime.images import ImageFormat, Intrinsics, Pixels
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I

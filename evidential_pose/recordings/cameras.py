@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from evidential_pose.arrays import Ints
+from evidential_pose.frames import Frame, Frames
 from evidential_pose.geometry.tf import Transform
 from evidential_pose.messages.camera import CameraJoin, own_transform
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.tf_log import TfLog
-from evidential_pose.runtime.frames import Frame, Frames
 
 
 def with_cameras(

@@ -9,12 +9,12 @@ import orjson
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError
+from evidential_pose.estimates import Estimate
 from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.messages import cdr
 from evidential_pose.messages.markers import MARKER_ARRAY, serialise_markers
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
 from evidential_pose.recordings.bag_writer import write_mcap
-from evidential_pose.runtime.estimates import Estimate
 from evidential_pose.settings import Tolerance
 
 NODE = "/evidential_pose/"

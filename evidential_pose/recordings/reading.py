@@ -10,15 +10,18 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
+from evidential_pose.frames import Frames
 from evidential_pose.limits import MAX_CROPPED_SIDE
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import TF_MESSAGE
+from evidential_pose.model.images import ImageFormat
 from evidential_pose.model.inputs import InputDescription, Sources
+from evidential_pose.reasons import NO_REASON
+from evidential_pose.recordings.alignment.faults import stamp_faults
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.cameras import with_cameras
-from evidential_pose.recordings.lineup.faults import stamp_faults
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
@@ -26,9 +29,6 @@ from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
 from evidential_pose.recordings.text.formats import W_FIRST
 from evidential_pose.recordings.text.order import has_w_first
 from evidential_pose.recordings.tf_log import TfLog
-from evidential_pose.runtime.frames import Frames
-from evidential_pose.runtime.images import ImageFormat
-from evidential_pose.runtime.reasons import NO_REASON
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
@@ -158,7 +158,7 @@ def _choose(
     """Take the named source, else the one that the model remembers, else the default."""
     needed = [] if like is None else [*like.types, *["camera"] * bool(like.camera_type)]
     roles = [*(needed or (*INPUT_ROLES, "camera")), *["reference"] * reference]
-    roles += ["camera"] * bool(like and like.is_open)
+    roles += ["camera"] * bool(like and like.is_untrained)
     if like and sources.camera not in (None, NONE) and not like.takes_camera:
         raise RecordingError("the model was trained without a camera; train one with --camera")
     names = {role: name for role, name in sources if name and role in roles}

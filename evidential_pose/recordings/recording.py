@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from evidential_pose.frames import Frames
 from evidential_pose.model.inputs import Sources
 from evidential_pose.recordings.series import Series
-from evidential_pose.runtime.frames import Frames
 
 STILL = "still:"
 """Before a reference: it is the pose of a moving camera, and the object stands still."""

@@ -15,8 +15,8 @@ from evidential_pose.arrays import Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.messages.parts import Part
-from evidential_pose.runtime.images import ImageFormat, Pixels
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.model.images import ImageFormat, Pixels
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 
 LARGEST_KEPT = 100_000
 """Numbers in an image. An hour of larger ones would not fit in memory."""
@@ -98,7 +98,7 @@ class SeriesBuilder:
             kept += bytes(288 * (len(self) - 1) - len(kept))
             kept += np.asarray(covariance, np.float64).tobytes()
 
-    def _stated(self, kept: bytearray) -> NDArray[Any] | None:
+    def _reported(self, kept: bytearray) -> NDArray[Any] | None:
         return np.frombuffer(kept.ljust(288 * len(self), b"\0")).reshape(-1, 36) if kept else None
 
     def build(self) -> Series:
@@ -125,8 +125,8 @@ class SeriesBuilder:
             frame_ids=self._frame_ids,
             faults=odd | self._faults,
             child_frame_ids=self._children,
-            covariances=self._stated(self._covariances),
-            twist_covariances=self._stated(self._twist_covariances),
+            covariances=self._reported(self._covariances),
+            twist_covariances=self._reported(self._twist_covariances),
         )
 
 

@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.runtime.freshness import OTHER_CLOCK
+from evidential_pose.takeover.freshness import OTHER_CLOCK
 
 SLOT_NS, SLOTS = 250_000_000, 20
 """A delay that lasts through so many slots of input is taken for a difference between clocks.

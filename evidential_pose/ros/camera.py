@@ -8,6 +8,7 @@ from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 
 from evidential_pose.errors import RosError, SettingsError
+from evidential_pose.frames import Frame
 from evidential_pose.geometry.tf import Transform
 from evidential_pose.messages.camera import CameraJoin, own_transform
 from evidential_pose.messages.decoders import DECODERS, split_source
@@ -15,7 +16,6 @@ from evidential_pose.messages.transforms import TF_MESSAGE, transforms_of
 from evidential_pose.model.inputs import POSE_STAMPED, InputDescription
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import listen_to_static, message_class, take
-from evidential_pose.runtime.frames import Frame
 
 TOPIC = "input/camera"
 PLAIN_TYPES = set(DECODERS["camera"])
@@ -29,7 +29,7 @@ def camera_input(
     """Return the input if the model needs one, or takes one and its source is named."""
     target = declare_fixed(node, "camera_target", "", "FIXED:CAMERA on /tf; else the model's.")
     is_named = target or not node.resolve_topic_name(TOPIC).endswith(TOPIC)
-    wanted = trained.camera_type or (trained.is_open and is_named)
+    wanted = trained.camera_type or (trained.is_untrained and is_named)
     return CameraInput(node, trained, target, deliver) if wanted else None
 
 

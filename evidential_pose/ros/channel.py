@@ -15,24 +15,24 @@ from rclpy.publisher import Publisher
 from std_srvs.srv import SetBool, Trigger
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.core.validate import LATE
 from evidential_pose.errors import OutputError, SettingsError
+from evidential_pose.estimates import Estimate
+from evidential_pose.frames import Frame
 from evidential_pose.geometry import poses
 from evidential_pose.messages import cdr
 from evidential_pose.messages.markers import MARKER_ARRAY, serialise_markers
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
+from evidential_pose.predictor import Predictor
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
-from evidential_pose.ros.memory import Memory
 from evidential_pose.ros.parameters import asked_seconds, asked_tolerance
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED, lean_publisher
-from evidential_pose.runtime.estimates import Estimate
-from evidential_pose.runtime.frames import Frame
-from evidential_pose.runtime.freshness import LATENCY
-from evidential_pose.runtime.predictor import Predictor
-from evidential_pose.runtime.reasons import Kind, Reason
-from evidential_pose.runtime.screen import LATE
+from evidential_pose.ros.state_file import StateFile
 from evidential_pose.settings import TakeoverSettings
-from evidential_pose.takeover.judge import Answer
+from evidential_pose.takeover.freshness import LATENCY
+from evidential_pose.takeover.supervisor import Answer
 
 OUTPUT_DEPTH = 100
 
@@ -95,19 +95,19 @@ class Channel:
         node: Node,
         outputs: Outputs,
         predictor: Predictor,
-        memory: Memory,
+        state_file: StateFile,
         inputs: Inputs,
         forget: Callable[[], None],
     ) -> None:
         self._node, self._topics, self.predictor = node, outputs.topics, predictor
         self._heard = Heard(outputs.topics)
-        self._memory, self._inputs, self._forget = memory, inputs, forget
+        self._state_file, self._inputs, self._forget = state_file, inputs, forget
         self.diagnostics = Diagnostics(node, outputs.name, predictor)
         self._last_input = self._coasts_until = self._reset_ns = self._reset_stamp_ns = -math.inf
         self._action, self._latest = "", Estimate(0, 1.0, predictor.flag.reason)
-        memory.restore(predictor)
+        state_file.restore(predictor)
         poses.compose(poses.IDENTITY, poses.IDENTITY)  # Compiling it for the markers would stall.
-        memory.keep(predictor, predictor.settings.latch)
+        state_file.keep(predictor, predictor.settings.latch)
         for name, kind, callback in (
             ("acknowledge", Trigger, self._on_acknowledge),
             ("reset", Trigger, self._on_reset),
@@ -152,7 +152,7 @@ class Channel:
     def prepare_for(self, settings: TakeoverSettings) -> None:
         """Fail if these settings could not be kept."""
         if settings.latch:
-            self._memory.keep(self.predictor, latch=True)
+            self._state_file.keep(self.predictor, latch=True)
 
     def configure(self, settings: TakeoverSettings) -> None:
         """Put settings in force."""
@@ -189,7 +189,7 @@ class Channel:
 
     def _keep(self, running: bool = True) -> None:
         try:
-            self._memory.keep(self.predictor, self.predictor.settings.latch, running)
+            self._state_file.keep(self.predictor, self.predictor.settings.latch, running)
         except OutputError as error:
             self._node.get_logger().error(str(error), throttle_duration_sec=5.0)
 

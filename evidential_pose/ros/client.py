@@ -19,11 +19,11 @@ from std_srvs.srv import SetBool
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages.parts import pose_and_covariance_part
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED
-from evidential_pose.runtime.reasons import Kind, Reason
 from evidential_pose.settings import Tolerance
-from evidential_pose.takeover.judge import Answer
 from evidential_pose.takeover.patience import Patience
+from evidential_pose.takeover.supervisor import Answer
 
 
 def _call(client: Any, request: Any, deadline: float) -> Any:
@@ -91,14 +91,14 @@ class PlannerClient:
 
         Nothing in the node changes. Settings that the tolerance leaves unstated are the node's.
         """
-        stated = tolerance.model_dump(
+        reported = tolerance.model_dump(
             include={*tolerance.model_fields_set, "half_widths", "grasp_pose"}
         )
         parameters = [
             Parameter(
                 f"tolerance.{name}", value=list(value) if isinstance(value, tuple) else value
             ).to_parameter_msg()
-            for name, value in stated.items()
+            for name, value in reported.items()
         ]
         request = SetParametersAtomically.Request(parameters=parameters)
         reply = _call(self._asking, request, time.monotonic() + timeout)

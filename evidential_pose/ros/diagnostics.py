@@ -7,11 +7,11 @@ import numpy as np
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.node import Node
 
+from evidential_pose.estimates import Estimate
 from evidential_pose.model.manifest import CAVEATS
+from evidential_pose.predictor import Predictor
+from evidential_pose.reasons import Reason
 from evidential_pose.ros.runtime import lean_publisher
-from evidential_pose.runtime.estimates import Estimate
-from evidential_pose.runtime.predictor import Predictor
-from evidential_pose.runtime.reasons import Reason
 from evidential_pose.takeover.box import AXIS_NAMES
 
 PERIOD = 1.0

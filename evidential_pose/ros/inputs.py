@@ -11,22 +11,22 @@ from rclpy.subscription import Subscription
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import EvidentialPoseError, SettingsError
+from evidential_pose.frames import Frame
 from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
 from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollower
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
+from evidential_pose.model.images import Intrinsics
 from evidential_pose.model.inputs import InputDescription
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
 from evidential_pose.ros.parameters import declare_fixed
 from evidential_pose.ros.runtime import listen_to_static, message_class, subscribe, take
 from evidential_pose.ros.travel import travel_input
-from evidential_pose.runtime.frames import Frame
-from evidential_pose.runtime.freshness import LEAST_TIMEOUT
-from evidential_pose.runtime.images import Intrinsics
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.takeover.freshness import LEAST_TIMEOUT
 
 DEPTHS = {"pose": 200, "features": 200, "image": 4}
 CATCH_UP = 0.01

@@ -15,12 +15,12 @@ from geometry_msgs.msg import PoseWithCovarianceStamped
 from rclpy.executors import SingleThreadedExecutor
 
 from evidential_pose.errors import RosError
+from evidential_pose.reasons import Reason
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.playback import Playback
 from evidential_pose.ros.isolation import isolate
 from evidential_pose.ros.replay import replay
 from evidential_pose.ros.runtime import ros_context
-from evidential_pose.runtime.reasons import Reason
 from evidential_pose.simulation.box import START_NS, TOPICS
 
 START_TIMEOUT = 120.0

@@ -4,8 +4,8 @@ import signal
 import sys
 
 from evidential_pose.errors import EvidentialPoseError
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros import require_ros
-from evidential_pose.runtime.reasons import Kind, Reason
 
 
 def main() -> int:

@@ -12,17 +12,17 @@ from rclpy.parameter import Parameter
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError, SettingsError
+from evidential_pose.estimates import Estimate
+from evidential_pose.frames import Frame
 from evidential_pose.model.file import load_model
 from evidential_pose.model.manifest import CAVEATS
+from evidential_pose.predictor import Predictor, update_together
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.channel import Channel, Outputs, flags_up
 from evidential_pose.ros.inputs import Inputs
-from evidential_pose.ros.memory import Memory
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
 from evidential_pose.ros.runtime import HEARTBEAT
-from evidential_pose.runtime.estimates import Estimate
-from evidential_pose.runtime.frames import Frame
-from evidential_pose.runtime.predictor import Predictor, update_together
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.ros.state_file import StateFile
 
 
 class EvidentialPoseNode(Node):  # type: ignore[misc]
@@ -46,11 +46,11 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
                 "no model is set; start with `-p model:=FILE` or `model:=untrained`"
             )
         settings, domain = declare_settings(self), self.context.get_domain_id()
-        memories = [
-            Memory(f"{self.get_fully_qualified_name()}/{one.name}", domain, settings.latch)
+        state_files = [
+            StateFile(f"{self.get_fully_qualified_name()}/{one.name}", domain, settings.latch)
             for one in outputs
         ]
-        if any(memory.kept.switched_on for memory in memories):
+        if any(state_file.kept.switched_on for state_file in state_files):
             self.set_parameters([Parameter("latch", value=True)])
             settings = settings.updated({"latch": True})
         first = Predictor(load_model(path), settings, device)
@@ -59,7 +59,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._inputs = Inputs(self, inputs, names, self._on_frames, self._on_missed)
         self._channels = [
             Channel(self, *parts, self._inputs, partial(self._inputs.reset, slot))
-            for slot, parts in enumerate(zip(outputs, predictors, memories, strict=True))
+            for slot, parts in enumerate(zip(outputs, predictors, state_files, strict=True))
         ]
 
         self.add_on_set_parameters_callback(self._on_parameters)

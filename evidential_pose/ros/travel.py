@@ -13,7 +13,7 @@ from evidential_pose.geometry import poses
 from evidential_pose.messages.decoders import ODOMETRY
 from evidential_pose.messages.parts import covariant_pose_part
 from evidential_pose.ros.runtime import message_class
-from evidential_pose.runtime.freshness import LEAST_TIMEOUT
+from evidential_pose.takeover.freshness import LEAST_TIMEOUT
 
 TOPIC = "input/odometry"
 

@@ -7,13 +7,13 @@ from scipy.signal import lfilter
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.files import PathLike
+from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.messages import cdr
 from evidential_pose.model.inputs import POSE_STAMPED
 from evidential_pose.recordings.bag_writer import write_mcap
 from evidential_pose.recordings.playback import play_series
 from evidential_pose.recordings.series import Series
-from evidential_pose.runtime.frames import Frames
 from evidential_pose.simulation.box import START_NS
 
 RATE = 10

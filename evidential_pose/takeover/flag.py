@@ -1,8 +1,8 @@
 """The takeover flag: up at once on any cause, and down only after a run of good estimates."""
 
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 from evidential_pose.settings import TakeoverSettings
-from evidential_pose.takeover.assessor import Verdict
+from evidential_pose.takeover.criteria import Verdict
 
 STARTING = Reason(Kind.STARTING, "no good estimate yet")
 

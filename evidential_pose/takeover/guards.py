@@ -6,7 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats, Record, Records
 from evidential_pose.kernels import kernel
-from evidential_pose.runtime.reasons import Kind, Reason
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.takeover.box import AXIS_NAMES, Box
 
 JUMP = 0.8

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 
 RATE = 0.5
 """One failure lowers the limit on risk by about this, on a log scale. Online conformal risk

@@ -1,7 +1,7 @@
 """Look again, or call a person."""
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.runtime.reasons import Action, Reason, action_for
+from evidential_pose.reasons import Action, Reason, action_for
 
 
 class Patience:

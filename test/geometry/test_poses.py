@@ -3,9 +3,9 @@ import pytest
 from scipy.spatial.transform import Rotation
 from support import join, rotation_of
 
+from evidential_pose.core.track.features import axes_of
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
-from evidential_pose.runtime.track.view import axes_of
 
 RNG = np.random.default_rng(0)
 A, B = (join(RNG.normal(0, 3, (200, 3)), Rotation.random(200, seed)) for seed in (1, 2))

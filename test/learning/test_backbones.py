@@ -9,13 +9,13 @@ from support import QUICK, assert_same_matrices, coverage, keypoint_run, run_cli
 from torch import nn
 
 import evidential_pose as ep
+from evidential_pose.core.engines import Fastest
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.geometry import poses
-from evidential_pose.learning.sight.eye import resampling
+from evidential_pose.learning.vision.encoder import resampling
+from evidential_pose.model.images import intrinsics_of
 from evidential_pose.propagation import Propagation
 from evidential_pose.recordings.text.intrinsics import read_intrinsics
-from evidential_pose.runtime.engines import Fastest
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
-from evidential_pose.runtime.images import intrinsics_of
 
 SMALL = QUICK.updated({"image_size": 32})
 
@@ -76,7 +76,7 @@ def test_half_precision_is_kept_only_where_it_agrees(crop_model, device, monkeyp
     frames, predictor = ep.Frames(stamps, estimate, images=pictures), ep.Predictor(crop_model)
     expected = predictor.run(frames).covariance
     for agreement, tolerance in ((0.05, 0.05), (1e-7, 2e-3)):
-        monkeypatch.setattr("evidential_pose.runtime.engines.torch_engine.AGREEMENT", agreement)
+        monkeypatch.setattr("evidential_pose.core.engines.torch_engine.AGREEMENT", agreement)
         predictor.engine = TorchEngine(crop_model.graph, device, try_half=True)
         assert_same_matrices(predictor.run(frames).covariance, expected, tolerance)
         assert predictor.engine.graph.is_half == (agreement == 0.05)

@@ -3,10 +3,10 @@ import pytest
 import torch
 from scipy.stats import multivariate_t
 
+from evidential_pose.core.track.records import KEYS, WINDOW
 from evidential_pose.learning.head.correction import Correction
 from evidential_pose.learning.head.evidence import Evidence
 from evidential_pose.learning.head.scale import student_t_loss
-from evidential_pose.runtime.track.records import KEYS, WINDOW
 
 
 def test_loss_is_the_student_t_density():

@@ -6,7 +6,7 @@ from support import PERIOD_NS, PRECISE, assert_same_matrices, frames_of, white_r
 import evidential_pose as ep
 from evidential_pose.geometry import poses
 from evidential_pose.messages.detections import ArrayFollower
-from evidential_pose.runtime.predictor import update_together
+from evidential_pose.predictor import update_together
 
 AT = np.array([0, 0, 1.0, 0, 0, 0, 1])
 

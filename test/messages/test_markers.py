@@ -30,7 +30,7 @@ def xyz(value):
     return np.array([value.x, value.y, value.z])
 
 
-def turn_of(marker):
+def rotation_in(marker):
     return Rotation.from_quat([*xyz(marker.pose.orientation), marker.pose.orientation.w])
 
 
@@ -44,13 +44,13 @@ def test_the_markers_have_the_geometry_of_the_estimate(read, frame_id):
     for name in ("covariance", "aleatoric", "epistemic"):
         marker = found[name]
         points = rng.multivariate_normal(estimate.pose[:3], getattr(estimate, name)[:3, :3], 50_000)
-        local = turn_of(marker).inv().apply(points - xyz(marker.pose.position))
+        local = rotation_in(marker).inv().apply(points - xyz(marker.pose.position))
         inside = np.linalg.norm(2 * local / xyz(marker.scale), axis=1) <= 1
         assert inside.mean() == pytest.approx(0.95, abs=0.004)
     grasp, box = poses.compose(estimate.pose, TOLERANCE.grasp_pose), found["tolerance"]
     np.testing.assert_allclose([xyz(box.pose.position), xyz(box.scale)], [grasp[:3], [0.2, 0.4, 1]])
-    np.testing.assert_allclose(turn_of(box).as_matrix(), poses.matrices(grasp), atol=1e-12)
-    arrows = [turn_of(found[f"axis_{axis}"]).apply([1, 0, 0]) for axis in "xyz"]
+    np.testing.assert_allclose(rotation_in(box).as_matrix(), poses.matrices(grasp), atol=1e-12)
+    arrows = [rotation_in(found[f"axis_{axis}"]).apply([1, 0, 0]) for axis in "xyz"]
     np.testing.assert_allclose(np.transpose(arrows), poses.matrices(estimate.pose), atol=1e-12)
     assert found["reason"].text.endswith(estimate.reason or "go")
 

@@ -8,9 +8,9 @@ import pytest
 from support import ROOT, assert_same_matrices
 
 import evidential_pose as ep
+from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.model.manifest import FORMAT_VERSION
 from evidential_pose.model.normal import NEVER
-from evidential_pose.runtime.engines.torch_engine import TorchEngine
 
 DATA = ROOT / "test/data"
 KINDS = ("pose", "features", "image", "thesis", "symmetric")

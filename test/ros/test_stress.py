@@ -14,7 +14,7 @@ MESSAGES = [
 ]
 FAULTY_ENGINE = """
 import sys
-from evidential_pose.runtime.engines.onnx_engine import OnnxEngine
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.ros.main import main
 sound, calls = OnnxEngine.__call__, iter(range(10**6))
 def faulty(engine, rows):

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evidential_pose import TakeoverSettings, action_for
-from evidential_pose.runtime.reasons import NO_REASON, Kind, Reason
-from evidential_pose.takeover.assessor import Verdict
+from evidential_pose.reasons import NO_REASON, Kind, Reason
+from evidential_pose.takeover.criteria import Verdict
 from evidential_pose.takeover.flag import Flag
 
 LOST, JUMP = Reason(Kind.LOST, "test"), Reason(Kind.JUMP, "test")
@@ -37,8 +37,8 @@ def test_a_latch_holds_until_acknowledged_and_not_while_the_cause_lasts():
     flag.raise_for(Reason(Kind.STALE, "before the first input"))
     flag.judge(GOOD)
     assert not flag.reason
-    for trouble, cause in ((flag.raise_for, JUMP), (flag.pause_for, LOST)):
-        trouble(cause)
+    for fault, cause in ((flag.raise_for, JUMP), (flag.pause_for, LOST)):
+        fault(cause)
         assert not flag.acknowledge()
         flag.start_anew()
         flag.judge(GOOD)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats
+from evidential_pose.core.calibration import Terms
 from evidential_pose.learning.head.network import EvidentialNetwork
-from evidential_pose.runtime.calibration import Terms
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
 CHUNK = 2048

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.core.track.records import KEYS
 from evidential_pose.learning.head.means import Located, Mean
 from evidential_pose.learning.head.scale import Rates
 from evidential_pose.learning.manifolds import Euclidean
-from evidential_pose.runtime.track.records import KEYS
 
 HEAD_OF_AXIS = (0, 0, 1, 2, 2, 2)
 """Across the ray, along it, and rotation: each weighs the past in its own way."""
@@ -19,8 +19,8 @@ KEY_UNITS = (0.5, 0.5, 0.3, 0.5, 1.0, 1.0)
 """These bring the keys to a like range."""
 FIRST_QUERY = (-1.0, -1.0, 0.0, 0.0, -0.5, -0.3)
 """Training starts from a filter that trusts recent poses near the median."""
-FIRST_DOUBT = -2.0
-"""Logits for each unit of doubt. Moves are too rare for the gates to learn this from zero."""
+FIRST_LAG_GAIN = -2.0
+"""Logits for each unit of lag. Moves are too rare for the gates to learn this from zero."""
 CLOSED = -1e4
 """A logit that no training opens."""
 
@@ -33,14 +33,14 @@ class Correction(Mean):
     memorises recordings.
     """
 
-    rates = Rates(correlations=0.01, axes=0.1, halves=0.3)
+    rates = Rates(correlations=0.01, axes=0.1, blocks=0.3)
     """Slow, because a run's frames share their errors: there is far less data than it seems."""
     first_gates: Tensor
     steady: Tensor
     bias_unit: Tensor
     key_units: Tensor
     first_query: Tensor
-    doubted: Tensor
+    lagging: Tensor
     heads: Tensor
 
     def __init__(self, width: int, candidates: int, features: int) -> None:
@@ -48,7 +48,7 @@ class Correction(Mean):
         self.manifold, self.options = Euclidean(6), candidates + 2
         self.gates = nn.Parameter(torch.zeros(width + 1, HEADS * self.options))
         self.queries = nn.Parameter(torch.zeros(width + 1, HEADS * KEYS))
-        self.doubting = nn.Parameter(torch.zeros(HEADS, 3))
+        self.lag_gains = nn.Parameter(torch.zeros(HEADS, 3))
         self.linear = nn.Parameter(torch.zeros(features + 1, 6))
         self.register_buffer("first_gates", torch.zeros(HEADS, self.options))
         self.register_buffer("steady", torch.zeros(6))
@@ -56,8 +56,8 @@ class Correction(Mean):
         tables = {
             "key_units": torch.tensor(KEY_UNITS).repeat(HEADS),
             "first_query": torch.tensor(FIRST_QUERY).repeat(HEADS),
-            # The attention's mean is doubted as the median is. The carried mean does not lag.
-            "doubted": torch.eye(candidates + 1)[:-1, [*range(candidates), -2, -1]],
+            # The attention's mean lags as the median does. The carried mean does not lag.
+            "lagging": torch.eye(candidates + 1)[:-1, [*range(candidates), -2, -1]],
             "heads": torch.eye(HEADS)[list(HEAD_OF_AXIS)],
         }
         for name, table in tables.items():
@@ -88,8 +88,8 @@ class Correction(Mean):
     ) -> Located:
         options, weights = self.offer(hidden, context)
         logits = torch.addmm(self.gates[0] + self.first_gates.flatten(), hidden, self.gates[1:])
-        doubted = (FIRST_DOUBT + self.doubting) @ context["doubts"] @ self.doubted
-        gates = self.heads @ (logits.reshape(-1, HEADS, self.options) + doubted).softmax(-1)
+        lagging = (FIRST_LAG_GAIN + self.lag_gains) @ context["doubts"] @ self.lagging
+        gates = self.heads @ (logits.reshape(-1, HEADS, self.options) + lagging).softmax(-1)
         mixed = (gates * options).sum(-1, keepdim=True)
         linear = self.linear * self.bias_unit
         bias = linear[0] + self.steady

@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.core.calibration import Terms
 from evidential_pose.learning.head.means import Located, Mean
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.head.scale import Rates, student_t_loss
 from evidential_pose.learning.manifolds import Euclidean
-from evidential_pose.runtime.calibration import Terms
 
 CONTEXT = ("motion", "smoothing", "periods")
 FIRST_GATE = -3.0
@@ -23,16 +23,16 @@ class StepCorrection(Mean):
     The first takes up a wrong scale, a slightly turned sensor and a delay; the second, spikes.
     """
 
-    rates = Rates(correlations=0.05, axes=0.5, halves=0.5)
+    rates = Rates(correlations=0.05, axes=0.5, blocks=0.5)
     linear: Tensor
-    halves: Tensor
+    blocks: Tensor
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.manifold = Euclidean(6)
         self.gates = nn.Parameter(torch.zeros(width + 1, 2))
         self.register_buffer("linear", torch.zeros(size, 6))
-        self.register_buffer("halves", torch.eye(2).repeat_interleave(3, 1), persistent=False)
+        self.register_buffer("blocks", torch.eye(2).repeat_interleave(3, 1), persistent=False)
 
     def forward(
         self,
@@ -42,11 +42,11 @@ class StepCorrection(Mean):
         variance: Tensor | None = None,
     ) -> Located:
         gates = torch.addmm(self.gates[0] + FIRST_GATE, hidden, self.gates[1:]).sigmoid()
-        gates, smoothing = gates @ self.halves, context["smoothing"]
+        gates, smoothing = gates @ self.blocks, context["smoothing"]
         step = torch.addmm(gates * smoothing, context["motion"], self.linear)
         if variance is None:
             return Located(step)
-        jacobian = (gates * (1 - gates) * smoothing)[..., None] * (self.gates[1:] @ self.halves).T
+        jacobian = (gates * (1 - gates) * smoothing)[..., None] * (self.gates[1:] @ self.blocks).T
         return Located(step, (jacobian * variance[:, None]) @ jacobian.mT)
 
 

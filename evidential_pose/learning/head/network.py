@@ -5,11 +5,11 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.core.calibration import Terms
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.head.evidence import Evidence
 from evidential_pose.learning.head.means import Mean
 from evidential_pose.learning.head.scale import Scale
-from evidential_pose.runtime.calibration import Terms
 
 
 class EvidentialNetwork(nn.Module):
@@ -39,8 +39,8 @@ class EvidentialNetwork(nn.Module):
     def forward(self, x: Tensor, **context: Tensor) -> Terms[Tensor]:
         confined = self.evidence.confine(x)
         seen = confined * self.used
-        doubts = context["variance"] * self.used if "variance" in context else None
-        hidden, variance = self.backbone.moments(seen, context.get("image"), doubts)
+        variances = context["variance"] * self.used if "variance" in context else None
+        hidden, variance = self.backbone.moments(seen, context.get("image"), variances)
         basis = self.evidence.basis(x, hidden)
         is_watching = self.evidence.is_watching
         novelty = (

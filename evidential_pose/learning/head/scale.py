@@ -17,7 +17,7 @@ class Rates(NamedTuple):
 
     correlations: float = 0.05
     axes: float = 0.2
-    halves: float = 0.5
+    blocks: float = 0.5
     tail: float = 0.1
 
 
@@ -43,9 +43,9 @@ class Scale(nn.Module):
         self.register_buffer(
             "lower", rates.correlations * torch.ones(dim, dim).tril(-1), persistent=False
         )
-        halves = torch.stack([torch.arange(dim) < dim / 2, torch.arange(dim) >= dim / 2])
+        blocks = torch.stack([torch.arange(dim) < dim / 2, torch.arange(dim) >= dim / 2])
         sizes = (
-            torch.cat([rates.axes * torch.eye(dim), rates.halves * halves, torch.ones(1, dim)])
+            torch.cat([rates.axes * torch.eye(dim), rates.blocks * blocks, torch.ones(1, dim)])
             / LOG_RANGE
         )
         self.register_buffer("sizes", sizes, persistent=False)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats, Ints, Records
+from evidential_pose.core.tasks import Task
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.crossfit.folds import assign_folds
 from evidential_pose.learning.crossfit.members import CHUNK, Problem
@@ -18,9 +19,8 @@ from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.manifolds import SE3, SO3
 from evidential_pose.learning.thesis.fit import THESIS_SHAPE, fit_thesis
 from evidential_pose.learning.thesis.network import ThesisNetwork
-from evidential_pose.model.motion import Motion
+from evidential_pose.model.odometry import Motion
 from evidential_pose.model.tracking import Tracking
-from evidential_pose.runtime.tasks import Task
 from evidential_pose.settings import TrainingSettings
 
 
@@ -41,8 +41,8 @@ class Examples(NamedTuple):
 def pose_as_step(point: Tensor) -> Tensor:
     """Return (n, 7) poses as the (n, 6) steps that lead to them from the identity."""
     quaternion = point[:, 3:].float()  # ONNX Runtime has no arctangent for float64.
-    turn = SO3.log(torch.where(quaternion[:, 3:] > 0, quaternion, -quaternion))
-    return torch.cat([point[:, :3], turn.double()], -1)
+    rotation = SO3.log(torch.where(quaternion[:, 3:] > 0, quaternion, -quaternion))
+    return torch.cat([point[:, :3], rotation.double()], -1)
 
 
 class Fitted(NamedTuple):

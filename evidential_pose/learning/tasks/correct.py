@@ -7,8 +7,10 @@ import numpy as np
 import torch
 
 from evidential_pose.arrays import Floats
+from evidential_pose.core.tasks import Correct
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import mask_of
+from evidential_pose.learning.augmentation import augmented_copies, grounded
 from evidential_pose.learning.crossfit.members import Problem
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.dataset import Run
@@ -23,9 +25,7 @@ from evidential_pose.learning.head.fit_correction import (
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.held_out import FLOORS
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
-from evidential_pose.learning.trouble import grounded, troubled_copies
 from evidential_pose.model.tracking import Tracking
-from evidential_pose.runtime.tasks import Correct
 
 OWN = ("features", "magnitudes", "image", "stated", "look")
 WINDOW = ("timing", "history", "changes", "range")
@@ -54,7 +54,7 @@ class CorrectTraining(Training):
 
     def _learned(self, advance: Advance) -> Fitted:
         size = float(np.median(np.linalg.norm(self.baseline()[:, :3], axis=1)))
-        copies = troubled_copies(self.runs, size, np.random.default_rng(self.settings.seed))
+        copies = augmented_copies(self.runs, size, np.random.default_rng(self.settings.seed))
         if self.inputs.is_planar:
             copies = list(map(grounded, copies))
         examples, steps = self.seen(self._tracking, [*self.runs, *copies])
@@ -107,8 +107,10 @@ class CorrectTraining(Training):
         truth = symmetry.nearest(examples.truth, anchors)
         # The error about a free axis is exactly zero, and fitting that would swamp the other five.
         size = np.median(np.linalg.norm(poses.error(truth, anchors)[:, 3:], axis=1))
-        turns = np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
-        truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * turns, turns]))
+        rotations = (
+            np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
+        )
+        truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * rotations, rotations]))
         steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
         return examples._replace(truth=truth), (steps * mask_of(self.inputs.axes)).astype(
             np.float32

@@ -23,9 +23,9 @@ from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.head.fit_correction import DECAY, RATE, START_DOF, linear_bias
 from evidential_pose.learning.head.motion import CONTEXT, MotionNetwork, StepCorrection
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
-from evidential_pose.model.motion import HORIZON, Motion, frames_in
-from evidential_pose.runtime.odometry.steps import RECENT
-from evidential_pose.runtime.odometry.task import Odometry
+from evidential_pose.model.odometry import HORIZON, Motion, frames_in
+from evidential_pose.odometry.steps import RECENT
+from evidential_pose.odometry.task import Odometry
 
 DESCRIBED = ("pace", "speeds", "changes", "jerks", "by_axis", "features", "stated")
 SHAPE, STEPS, BATCH_FRAMES = (64, 2, 0.1), 400, 1024
@@ -53,8 +53,10 @@ class OdometryTraining(Training):
         given = np.concatenate([poses.steps(run.given) for run in self.runs])
         true, given = (poses.error(steps, poses.IDENTITY) / seconds for steps in (true, given))
         changes = np.linalg.norm(np.diff(given, axis=0).reshape(-1, 2, 3), axis=2)
-        shift, turn = (np.median(c[c > MIN_STD]) if c.max() > MIN_STD else 1.0 for c in changes.T)
-        units = float(shift), float(turn)
+        translation, rotation = (
+            np.median(c[c > MIN_STD]) if c.max() > MIN_STD else 1.0 for c in changes.T
+        )
+        units = float(translation), float(rotation)
         task, leaps = Odometry(self.inputs, Motion(units=units)), []
         for run in self.runs:
             task.reset()

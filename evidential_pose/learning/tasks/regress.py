@@ -5,6 +5,7 @@ from functools import cached_property, partial
 import torch
 
 from evidential_pose.arrays import Floats
+from evidential_pose.core.tasks import Regress
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.graph import Encoder
@@ -13,7 +14,6 @@ from evidential_pose.learning.head.means import Regression
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.manifolds import SE3
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
-from evidential_pose.runtime.tasks import Regress
 
 DESCRIBED = ("features", "image", "look", "scene")
 

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
+from evidential_pose.core.calibration import Terms
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.manifolds import SE3, SO3, Manifold
 from evidential_pose.learning.thesis.distances import distances, groups_of_axes
 from evidential_pose.learning.thesis.quaternions import to_hemisphere
-from evidential_pose.runtime.calibration import Terms
 from evidential_pose.settings import ThesisSettings
 
 FLOOR = 1e-6

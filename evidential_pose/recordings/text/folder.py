@@ -13,14 +13,14 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.limits import LOOP_NS, MAX_FEATURES
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.parts import Part
+from evidential_pose.model.images import ImageFormat, Intrinsics, decode
 from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
+from evidential_pose.reasons import Kind, Reason
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series
 from evidential_pose.recordings.text.columns import parse, time_columns
 from evidential_pose.recordings.text.formats import format_of, read_stamps, read_track, to_stamps
 from evidential_pose.recordings.text.intrinsics import FILE, read_intrinsics
 from evidential_pose.recordings.text.table import Table, read_lines
-from evidential_pose.runtime.images import ImageFormat, Intrinsics, decode
-from evidential_pose.runtime.reasons import Kind, Reason
 
 DEFAULT_FILES = {
     "pose": "estimate.tum",

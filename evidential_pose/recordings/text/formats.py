@@ -215,13 +215,13 @@ def _poses(table: Table, body: named.Body) -> Floats:
 def _kitti(table: Table) -> Track:
     """Rows of a 3x4 matrix. One that is no rotation becomes zeros."""
     matrices = table.numbers(range(12)).reshape(-1, 3, 4)
-    turns = np.nan_to_num(matrices[..., :3]).clip(-2, 2)
-    sound = np.abs(turns @ turns.swapaxes(1, 2) - np.eye(3)).max((1, 2)) < 0.01
-    sound &= np.linalg.det(turns) > 0
+    rotations = np.nan_to_num(matrices[..., :3]).clip(-2, 2)
+    sound = np.abs(rotations @ rotations.swapaxes(1, 2) - np.eye(3)).max((1, 2)) < 0.01
+    sound &= np.linalg.det(rotations) > 0
     if not sound.any():
         raise RecordingError("it has KITTI's 12 columns but no rotation; add a header row")
     values = np.zeros((len(matrices), 7))
-    values[sound] = poses.from_matrices(matrices[sound, :, 3], turns[sound])
+    values[sound] = poses.from_matrices(matrices[sound, :, 3], rotations[sound])
     return Track(_kitti_stamps(table.path.with_name("times.txt"), len(values), table.notes), values)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import yaml
 
 from evidential_pose.errors import RecordingError
-from evidential_pose.runtime.images import Intrinsics, intrinsics_of
+from evidential_pose.model.images import Intrinsics, intrinsics_of
 
 FILE = "camera_info.yaml"
 
