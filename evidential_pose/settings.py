@@ -157,7 +157,7 @@ class LineupSettings(Settings):
     """Added to the reference's stamps (s)."""
     span: tuple[float, float] = (0.0, 1e10)
     """Only frames between these times count (s from each recording's start)."""
-    align: tuple[Literal["clock", "world", "body", "drift", "auto", "none"], ...] = ()
+    align: tuple[Literal["clock", "scale", "world", "body", "drift", "auto", "none"], ...] = ()
     """What to fit per recording and remove; auto is whatever is found, none skips the checks."""
 
 
