@@ -2,16 +2,22 @@
 
 import numpy as np
 from rosbags import rosbag1, rosbag2
-from rosbags.typesys import Stores, get_typestore
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
 from evidential_pose.recordings.definitions import standard_types
 
-STORE = standard_types()
+STORE = get_typestore(Stores.EMPTY)
+STORE.register(standard_types().fielddefs)
 
 
 def make(kind, *values, store=STORE):
     package, name = kind.split("/")
     return store.types[f"{package}/msg/{name}"](*values)
+
+
+def define(kind, fields):
+    """Add a type that only the bag defines. `fields` are joined by commas."""
+    STORE.register(get_types_from_msg(fields.replace(", ", "\n"), kind.replace("/", "/msg/")))
 
 
 def header(stamp_ns, frame="camera", store=STORE):

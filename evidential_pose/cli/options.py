@@ -32,7 +32,8 @@ Reference = Annotated[
 Align = Annotated[
     str | None,
     Option(
-        help="What to fit and remove: clock, world, body, drift (joined by commas), auto or none."
+        help="What to fit and remove: clock, scale, world, body, drift (joined by commas), "
+        "auto or none."
     ),
 ]
 Span = Annotated[

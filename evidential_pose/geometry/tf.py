@@ -20,6 +20,10 @@ NEIGHBOURS = 8
 """Intervals that show what is usual."""
 LIVE_SAMPLES = 2000
 """Kept of each link at the least, and so are tf2's 10 s."""
+SAME_POSE = 1e-3
+"""Metres, and the distance between quaternions."""
+TOGETHER_NS = 2 * NS_PER_SECOND
+"""Static poses of a link that are stamped so close are of two publishers. A later one is news."""
 _STILL = (0.0, 0.0, 0.0), NO_ROTATION
 
 
@@ -79,6 +83,74 @@ def missing_link(parents: Mapping[str, str], parent: str, child: str) -> str:
         return f"no frame {absent[0]!r} among {', '.join(sorted(known)[:30]) or 'none'}"
     tops = [ancestors(parents, frame)[-1] for frame in (parent, child)]
     return f"no link joins {tops[0]!r}, the root of {parent!r}, and {tops[1]!r}, that of {child!r}"
+
+
+def _differ(a: Transform, b: Transform) -> bool:
+    flipped = *b.values[:3], *(-value for value in b.values[3:])
+    apart = min(math.dist(a.values, b.values), math.dist(a.values, flipped))
+    return a.parent != b.parent or apart > SAME_POSE
+
+
+class Conflicts:
+    """Finds the frames that are placed in two ways at once. tf2 takes whichever came last."""
+
+    def __init__(self) -> None:
+        self.found: dict[str, str] = {}
+        """What is wrong now, by child frame."""
+        self._parents: dict[str, str] = {}
+        self._static: dict[str, Transform] = {}
+        self._left: dict[str, Transform] = {}
+        """The last of each moving frame under its former parent."""
+        self._moving: dict[str, Transform] = {}
+        self._until_ns: dict[str, float] = {}
+
+    def add(self, new: Transform) -> None:
+        """Take a transform."""
+        child, static = new.child, self._static.get(new.child)
+        if new.stamp_ns > self._until_ns.get(child, math.inf):
+            del self.found[child], self._until_ns[child]
+        if new.static:
+            self._add_static(new, static or new)
+        else:
+            self._add_moving(new, static)
+        if self._parents.get(child) != new.parent:
+            self._parents[child] = new.parent
+            if self._parents.get((line := ancestors(self._parents, child))[-1]) == child:
+                for frame in line:
+                    self._note(frame, f"is in the loop {' < '.join([*line, child])}")
+
+    def _add_static(self, new: Transform, last: Transform) -> None:
+        if last.parent != new.parent:
+            self._note(new.child, f"has two static parents, {last.parent!r} and {new.parent!r}")
+        elif abs(new.stamp_ns - last.stamp_ns) < TOGETHER_NS and _differ(last, new):
+            self._note(new.child, "has two static poses", new.stamp_ns + TOGETHER_NS)
+        self._static[new.child] = new
+
+    def _add_moving(self, new: Transform, static: Transform | None) -> None:
+        child, last = new.child, self._moving.get(new.child, new)
+        until_ns = new.stamp_ns + SLOWEST * NS_PER_SECOND
+        if static and _differ(static, new):
+            self._note(child, "has one pose on /tf and another on /tf_static", until_ns)
+        elif last.parent != new.parent:
+            left, self._left[child] = self._left.get(child, last), last
+            away = abs(new.stamp_ns - left.stamp_ns) / NS_PER_SECOND
+            if left.parent == new.parent and away < MAX_GAP:
+                self._note(child, f"has two parents, {last.parent!r} and {new.parent!r}", until_ns)
+        self._moving[child] = new
+
+    def _note(self, child: str, text: str, until_ns: float = math.inf) -> None:
+        if until_ns >= self._until_ns.get(child, until_ns):
+            self.found[child] = f"TF contradicts itself: {child!r} {text}; publish it once"
+            self._until_ns[child] = until_ns
+
+    def between(self, parent: str, child: str) -> str:
+        """Say what is wrong on the way between two frames, or above them if there is no way."""
+        if not self.found:
+            return ""
+        up, down = (ancestors(self._parents, frame) for frame in (parent, child))
+        shared = set(up) & set(down) if up[-1] not in self._parents else set()
+        links = (frame for frame in (*up, *down) if frame not in shared)
+        return next(filter(None, map(self.found.get, links)), "")
 
 
 class _Link:
@@ -158,13 +230,14 @@ class TransformBuffer:
         """The latest."""
         self._moved: set[str] = set()
         self._links: dict[str, _Link] = {}
-        self._kept = kept
+        self._kept, self.conflicts = kept, Conflicts()
         # Compiling later would stall a node.
         compose(between(_STILL, _STILL, 0.5), inverse(_STILL))
 
     def add(self, transform: Transform) -> None:
         """Take a transform."""
         child = transform.child
+        self.conflicts.add(transform)
         if child not in self._links:
             self._links[child] = _Link()
         elif self.parents[child] != transform.parent:

@@ -67,6 +67,8 @@ class CameraJoin:
         """A camera pose that comes too late to be interpolated is not waited for."""
         overdue = waited > MAX_GAP
         buffer, pair = self.buffer, self.frames_for(frame.frame_id)
+        if pair and (conflict := buffer.conflicts.between(*pair)):
+            return frame._replace(fault=Reason(Kind.INVALID, conflict))
         if not pair or (steps := buffer.chain(*pair, frame.stamp_ns)) is None:
             problem = missing_link(buffer.parents, *pair) if pair else "none has come"
         elif isinstance(pose := buffer.lookup(steps, frame.stamp_ns), Unknown):

@@ -9,7 +9,7 @@ import numpy as np
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages import cdr, images, parts
-from evidential_pose.messages.detections import ARRAYS, ArrayFollower
+from evidential_pose.messages.detections import ARRAYS, LAYOUTS, ArrayFollower
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.reasons import Kind, Reason
@@ -18,6 +18,7 @@ Decoder = Callable[[Any], Sequence[Part]]
 """Gives the parts that a message completes: on /tf there may be none, or several."""
 
 ODOMETRY = "nav_msgs/msg/Odometry"
+STAMPED = ("geometry_msgs/msg/PoseStamped", "geometry_msgs/msg/TransformStamped")
 COVARIANT = (cdr.POSE_WITH_COVARIANCE, ODOMETRY)
 
 
@@ -26,11 +27,7 @@ def _multi_array(message: Any) -> Part:
 
 
 DECODERS: dict[str, dict[str, Callable[[Any], Part]]] = {
-    "pose": {
-        "geometry_msgs/msg/PoseStamped": parts.pose_part,
-        "geometry_msgs/msg/TransformStamped": parts.transform_part,
-        **dict.fromkeys(COVARIANT, parts.covariant_pose_part),
-    },
+    "pose": dict.fromkeys((*STAMPED, *COVARIANT), parts.pose_part),
     "image": {
         "sensor_msgs/msg/Image": images.image_part,
         "sensor_msgs/msg/CompressedImage": images.compressed_image_part,
@@ -50,12 +47,22 @@ def split_source(source: str) -> tuple[str, str]:
     return topic, selector
 
 
+def quality_fields(message_type: str, selector: str = "") -> tuple[str, ...]:
+    """Return the features that an array has for a target. A selector may be field paths instead."""
+    layout = LAYOUTS.get(message_type)
+    is_path = layout and re.match(rf"(header|{layout.label.split('.')[0]})\W", selector)
+    return layout.quality if layout and not is_path else ()
+
+
 def decoder_for(role: str, message_type: str, selector: str) -> Decoder | None:
     """Return a new decoder, or None if the type cannot serve this role with this selector."""
     if role in POSE_ROLES and message_type == TF_MESSAGE:
         return TransformFollower(selector)
     if role in POSE_ROLES and message_type in ARRAYS:
-        return ArrayFollower([selector])
+        return ArrayFollower([selector], message_type)
+    if role == "features" and quality_fields(message_type, selector):
+        follow = ArrayFollower([selector], message_type)
+        return lambda message: [part._replace(values=part.quality) for part in follow(message)]
     decode = None if selector else DECODERS[role].get(message_type)
     if selector and role == "features":
         decode = partial(_fields, [re.findall(r"\w+", path) for path in selector.split(",")])

@@ -1,46 +1,111 @@
-"""Follow objects through Detection3DArray and PoseArray messages, among others that look alike."""
+"""Follow objects through arrays of detections, among others that look alike."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from evidential_pose.frames import pose_fault
 from evidential_pose.messages.matching import Matcher
-from evidential_pose.messages.parts import Part, covariant_part, pose_part, stamp_of
+from evidential_pose.messages.parts import Part, pose_part, stamp_of
 from evidential_pose.reasons import Kind, Reason
 
 DETECTIONS, POSE_ARRAY = "vision_msgs/msg/Detection3DArray", "geometry_msgs/msg/PoseArray"
-ARRAYS = (DETECTIONS, POSE_ARRAY)
+NO_POSE = (0.0,) * 7
 WEAK = 0.5
 """A detection with under this share of the score of the last that is wanted is taken for false."""
 
 
-class _Found(NamedTuple):
+class Layout(NamedTuple):
+    """Where an array's fields are, as paths that lead through its lists."""
+
+    pose: str
+    """Empty where the poses go to /tf."""
+    label: str = ""
+    quality: tuple[str, ...] = ()
+
+
+_HYPOTHESES = Layout("detections.results", "detections.results", ("score",))
+_APRILTAGS = Layout("detections.pose", "detections.id")
+LAYOUTS = {
+    POSE_ARRAY: Layout("poses"),
+    DETECTIONS: _HYPOTHESES,
+    "vision_msgs/msg/Detection2DArray": _HYPOTHESES,
+    "apriltag_ros/msg/AprilTagDetectionArray": _APRILTAGS,
+    "isaac_ros_apriltag_interfaces/msg/AprilTagDetectionArray": _APRILTAGS,
+    "apriltag_msgs/msg/AprilTagDetectionArray": Layout(
+        "", "detections.id", ("hamming", "decision_margin")
+    ),
+    "fiducial_msgs/msg/FiducialTransformArray": Layout(
+        "transforms.transform",
+        "transforms.fiducial_id",
+        ("image_error", "object_error", "fiducial_area"),
+    ),
+    "aruco_msgs/msg/MarkerArray": Layout("markers.pose", "markers.id", ("confidence",)),
+    "aruco_opencv_msgs/msg/ArucoDetection": Layout("markers.pose", "markers.marker_id"),
+    "ros2_aruco_interfaces/msg/ArucoMarkers": Layout("poses", "marker_ids"),
+}
+"""By message type. The fields of quality stand beside the label."""
+ARRAYS = tuple(kind for kind, layout in LAYOUTS.items() if layout.pose)
+
+
+class Found(NamedTuple):
+    """One detection."""
+
     score: float
     label: str
     id: str
     part: Part
 
 
-def _found(header: Any, message: Any) -> Iterator[_Found]:
-    for pose in getattr(message, "poses", ()):
-        yield _Found(0.0, "", "", pose_part(SimpleNamespace(header=header, pose=pose)))
-    for detection in getattr(message, "detections", ()):
-        name, box = (
-            getattr(detection, "id", ""),
-            SimpleNamespace(header=header, pose=detection.bbox.center),
-        )
+def _column(message: Any, path: str) -> list[Any]:
+    items, _, field = path.partition(".")
+    return [getattr(item, field) if field else item for item in getattr(message, items)]
+
+
+def _header(message: Any) -> Any:
+    """Some detectors name the frame only in each detection."""
+    header, items = message.header, getattr(message, "detections", ())
+    if header.frame_id or not items or not hasattr(items[0], "header"):
+        return header
+    return SimpleNamespace(stamp=header.stamp, frame_id=items[0].header.frame_id)
+
+
+def _hypotheses(header: Any, message: Any) -> Iterator[Found]:
+    """In vision_msgs a detection has several, or none, and some fill in only a box."""
+    for detection in message.detections:
+        name, centre = getattr(detection, "id", ""), detection.bbox.center
+        box = Part(stamp_of(header), NO_POSE, header.frame_id)
+        box = pose_part(centre, header) if hasattr(centre, "orientation") else box
         if not detection.results:
-            yield _Found(0.0, "", name, pose_part(box))
+            yield Found(0.0, "", name, box._replace(quality=(0.0,)))
         for result in detection.results:
             hypothesis = getattr(result, "hypothesis", result)  # Before Galactic it was flat.
             label = str(hypothesis.class_id if hypothesis is not result else result.id)
-            part = covariant_part(header, result.pose)
-            if not any(part.values[:6]):  # Some detectors fill in only the box.
-                part = part._replace(values=pose_part(box).values)
-            yield _Found(hypothesis.score, label, name, part)
+            part = pose_part(result.pose, header)._replace(quality=(hypothesis.score,))
+            if not any(part.values[:6]):
+                part = part._replace(values=box.values)
+            yield Found(hypothesis.score, label, name, part)
+
+
+def detections_in(message: Any, layout: Layout) -> Iterator[Found]:
+    """Decode an array. A bundle of tags has their ids, joined by +, as its label."""
+    header = _header(message)
+    if layout is _HYPOTHESES:
+        yield from _hypotheses(header, message)
+        return
+    items, _, _ = layout.label.partition(".")
+    labels = _column(message, layout.label) if layout.label else repeat("")
+    poses = _column(message, layout.pose) if layout.pose else repeat(None)
+    quality = (_column(message, f"{items}.{field}") for field in layout.quality)
+    for label, pose, *numbers in zip(labels, poses, *quality, strict=False):
+        part = pose_part(pose, header) if pose else Part(stamp_of(header), NO_POSE)
+        name = "+".join(map(str, np.ravel(label)))
+        yield Found(0.0, name, "", part._replace(quality=tuple(map(float, numbers))))
 
 
 class ArrayFollower:
@@ -50,8 +115,8 @@ class ArrayFollower:
     empty target takes the only class, and any target takes what has neither class nor id.
     """
 
-    def __init__(self, targets: Sequence[str]) -> None:
-        self._targets = targets
+    def __init__(self, targets: Sequence[str], message_type: str) -> None:
+        self._targets, self._layout = targets, LAYOUTS[message_type]
         self._matchers: dict[tuple[int, ...], Matcher] = {}
         self._classes = [re.sub(r"_\d+$", "", target) for target in targets]
 
@@ -62,12 +127,9 @@ class ArrayFollower:
                 matcher.forget(slots.index(slot))
 
     def __call__(self, message: Any) -> Sequence[Part]:
-        header = message.header
-        if not header.frame_id and getattr(message, "detections", None):
-            frame_id = message.detections[0].header.frame_id
-            header = SimpleNamespace(stamp=header.stamp, frame_id=frame_id)
-        found = sorted(_found(header, message), key=lambda one: -one.score)
-        nothing = Part(stamp_of(header), (0.0,) * 7, header.frame_id)
+        header, quality = _header(message), (0.0,) * len(self._layout.quality)
+        found = sorted(detections_in(message, self._layout), key=lambda one: -one.score)
+        nothing = Part(stamp_of(header), NO_POSE, header.frame_id, quality=quality)
         if "" in self._targets and len(labels := {one.label for one in found}) > 1:
             fault = Reason(Kind.INVALID, f"choose a target among {', '.join(sorted(labels))}")
             return [nothing._replace(fault=fault)] * len(self._targets)
@@ -94,7 +156,7 @@ class ArrayFollower:
                     parts[slot] = unsure
         return parts
 
-    def _pools(self, found: Sequence[_Found]) -> dict[tuple[int, ...], list[_Found]]:
+    def _pools(self, found: Sequence[Found]) -> dict[tuple[int, ...], list[Found]]:
         """Group the detections by the targets that may take them."""
         pools, targets = defaultdict(list), list(enumerate(self._targets))
         ids = {one.id for one in found} - {""}

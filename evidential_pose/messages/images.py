@@ -17,7 +17,7 @@ ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "8UC1": ("u1", 1, 0),
     "8UC3": ("u1", 3, slice(2, None, -1)),  # As OpenCV orders them.
     "8UC4": ("u1", 4, slice(2, None, -1)),
-    "mono16": ("u2", 1, 0),
+    "mono16": ("u2", 1, slice(1)),
     "16UC1": ("u2", 1, 0),
     "32FC1": ("f4", 1, 0),
 }
@@ -69,7 +69,9 @@ def compressed_image_part(message: Any) -> Part:
     )
     try:
         if "compressedDepth" not in message.format:
-            return Part(stamp_ns, decode(data), frame_id)
+            pixels = decode(data)
+            is_intensity = message.format.startswith("mono16") and pixels.dtype == np.uint16
+            return Part(stamp_ns, pixels[..., None] if is_intensity else pixels, frame_id)
         depth = decode(data[DEPTH_HEADER:])
         if message.format.startswith("32FC1"):  # It is stored as a quantised inverse; 0 is none.
             gain, offset = np.frombuffer(data, "<f4", 2, 4)

@@ -1,5 +1,6 @@
 """Numbers from pose messages. Messages from rclpy and from rosbags have the same fields."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from evidential_pose.arrays import NS_PER_SECOND
@@ -20,6 +21,8 @@ class Part(NamedTuple):
     covariance: Any = None
     """The message's 36 entries."""
     twist_covariance: Any = None
+    quality: Sequence[float] = ()
+    """What a detector says of its detection."""
 
 
 def stamp_of(header: Any) -> int:
@@ -27,36 +30,30 @@ def stamp_of(header: Any) -> int:
     return int(header.stamp.sec * NS_PER_SECOND + header.stamp.nanosec)
 
 
-def _pose(
-    header: Any, p: Any, q: Any, fault: Reason = NO_REASON, child: str = "", covariance: Any = None
-) -> Part:
-    values = p.x, p.y, p.z, q.x, q.y, q.z, q.w
-    return Part(stamp_of(header), values, header.frame_id, fault, child.lstrip("/"), covariance)
-
-
-def covariant_part(header: Any, pose: Any, child: str = "") -> Part:
-    """Decode a PoseWithCovariance."""
+def pose_part(message: Any, header: Any = None) -> Part:
+    """Decode any message that wraps a Pose or a Transform, under its own header or this one."""
+    header, inner = header or message.header, message
+    covariance, fault = None, NO_REASON
+    while hasattr(inner, "pose"):
+        covariance, inner = getattr(inner, "covariance", None), inner.pose
+    inner = getattr(inner, "transform", inner)
+    is_pose = hasattr(inner, "position")
+    p, q = (inner.position, inner.orientation) if is_pose else (inner.translation, inner.rotation)
     # Planar odometry marks z, roll and pitch with huge variances, so only x and y tell.
-    variance = min(pose.covariance[0], pose.covariance[7])
-    fault = (
-        NO_REASON
-        if variance < LOST_VARIANCE
-        else Reason(Kind.LOST, f"the input's variance is {variance:g}")
+    if covariance is not None and not (least := min(covariance[0], covariance[7])) < LOST_VARIANCE:
+        fault = Reason(Kind.LOST, f"the input's variance is {least:g}")
+    return Part(
+        stamp_of(header),
+        (p.x, p.y, p.z, q.x, q.y, q.z, q.w),
+        header.frame_id,
+        fault,
+        getattr(message, "child_frame_id", "").lstrip("/"),
+        covariance,
+        message.twist.covariance if hasattr(message, "twist") else None,
     )
-    return _pose(header, pose.pose.position, pose.pose.orientation, fault, child, pose.covariance)
 
 
-def pose_part(message: Any) -> Part:
-    """Decode a PoseStamped."""
-    return _pose(message.header, message.pose.position, message.pose.orientation)
-
-
-def covariant_pose_part(message: Any) -> Part:
-    """Decode the pose of a PoseWithCovarianceStamped or an Odometry."""
-    if not hasattr(message, "twist"):
-        return covariant_part(message.header, message.pose)
-    part = covariant_part(message.header, message.pose, message.child_frame_id)
-    return part._replace(twist_covariance=message.twist.covariance)
+covariant_pose_part = pose_part
 
 
 def twist_part(message: Any) -> Part:
@@ -68,11 +65,5 @@ def twist_part(message: Any) -> Part:
 
 def pose_and_covariance_part(message: Any) -> Part:
     """Decode the same, followed by its 36 covariance entries."""
-    part = covariant_pose_part(message)
+    part = pose_part(message)
     return part._replace(values=(*part.values, *message.pose.covariance.tolist()))
-
-
-def transform_part(message: Any) -> Part:
-    """Decode a TransformStamped."""
-    link = message.transform
-    return _pose(message.header, link.translation, link.rotation, child=message.child_frame_id)

@@ -13,7 +13,7 @@ from evidential_pose.geometry.tf import (
     missing_link,
 )
 from evidential_pose.limits import LOOP_NS
-from evidential_pose.messages.parts import Part, transform_part
+from evidential_pose.messages.parts import Part, pose_part
 from evidential_pose.reasons import Kind, Reason
 
 TF_MESSAGE = "tf2_msgs/msg/TFMessage"
@@ -28,7 +28,7 @@ def static_topics(topic: str) -> list[str]:
 def transforms_of(message: Any, *, static: bool) -> Iterator[Transform]:
     """Decode a TFMessage."""
     for link in message.transforms:
-        part = transform_part(link)
+        part = pose_part(link)
         frames = part.frame_id.lstrip("/"), part.child_frame_id
         yield Transform(*frames, part.stamp_ns or 0, part.values, static)
 
@@ -48,7 +48,8 @@ class TransformFollower:
     def problem(self) -> str:
         """Say why there is no pose, if the chain is at fault."""
         way = self._buffer.parents, self._parent, self._child
-        return "" if chain(*way) else missing_link(*way)
+        conflict = self._buffer.conflicts.between(self._parent, self._child)
+        return conflict or ("" if chain(*way) else missing_link(*way))
 
     def add_static(self, transforms: Iterable[Transform]) -> None:
         """Take those of /tf_static."""
@@ -78,6 +79,9 @@ class TransformFollower:
         direct = {t.stamp_ns: t for t in own if (t.parent, t.child) == (self._parent, self._child)}
         # A straggler is passed on too, so that the screen counts it.
         late = [link.stamp_ns for link in own if given is not None and link.stamp_ns <= given]
+        if conflict := buffer.conflicts.between(self._parent, self._child):
+            fault = Reason(Kind.INVALID, conflict)
+            return [Part(stamp, (0.0,) * 7, self._parent, fault) for stamp in late + ready]
         return [
             Part(stamp, direct[stamp].values, self._parent)
             if stamp in direct

@@ -1,7 +1,8 @@
 """Bring images to the size and kind that a model takes.
 
 An image is (height, width, 3) uint8 RGB, (height, width) uint8, or (height, width) depth:
-uint16 millimetres or float32 metres.
+uint16 millimetres or float32 metres. (height, width, 1) uint16 is ROS's mono16: intensity, unless
+depth is what is wanted, since some cameras send that so.
 """
 
 import io
@@ -82,12 +83,13 @@ class ImageFormat(BaseModel):
 
     def fault(self, image: Pixels | None) -> Reason:
         """Say why an image cannot be brought to this format, if it cannot."""
-        if image is None or not image.size or image.ndim < 2 or image.shape[2:] not in ((), (3,)):
+        if image is None or not image.size or image.ndim < 2:
             return Reason(Kind.INVALID, "the model needs an image")
-        if _kind(image) != self.kind or (self.kind == "rgb" and image.dtype != np.uint8):
-            return Reason(
-                Kind.INVALID, f"a {_kind(image)} image of {image.dtype}, trained on {self.kind}"
-            )
+        if image.shape[2:] not in ((), (3,)) and not _is_mono16(image):
+            return Reason(Kind.INVALID, "the model needs an image of one or three channels")
+        kind = "depth" if self.kind == "depth" and _is_mono16(image) else _kind(image)
+        if kind != self.kind or (self.kind == "rgb" and image.dtype != np.uint8):
+            return Reason(Kind.INVALID, f"a {kind} image of {image.dtype}, trained on {self.kind}")
         height, width = image.shape[:2]
         if height * width > MAX_IMAGE_PIXELS:
             return Reason(
@@ -101,6 +103,10 @@ class ImageFormat(BaseModel):
 
     def shrink(self, image: Pixels) -> Pixels:
         """Return the image at this size. Missing depth becomes 0."""
+        if _is_mono16(image):
+            image = image[..., 0]
+            if self.kind == "mono":  # The root leaves some levels to a sensor of 10 or 12 bits.
+                image = np.sqrt(image).astype(np.uint8)
         if self.kind == "depth":
             metres = image * np.float32(0.001) if image.dtype.kind == "u" else image
             image = np.where(np.abs(metres) < MAX_DEPTH, metres, 0).astype(np.float32)
@@ -113,8 +119,14 @@ class ImageFormat(BaseModel):
         )
 
 
+def _is_mono16(image: Pixels) -> bool:
+    return bool(image.shape[2:] == (1,) and image.dtype == np.uint16)
+
+
 def _kind(image: Pixels) -> Literal["rgb", "mono", "depth"]:
-    return "rgb" if image.ndim == 3 else "mono" if image.dtype == np.uint8 else "depth"
+    if image.ndim == 3:
+        return "mono" if _is_mono16(image) else "rgb"
+    return "mono" if image.dtype == np.uint8 else "depth"
 
 
 def decode(data: bytes) -> Pixels:

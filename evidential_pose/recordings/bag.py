@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,10 @@ from evidential_pose.messages.decoders import (
     POSE_ROLES,
     Decoder,
     decoder_for,
+    quality_fields,
     split_source,
 )
-from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY
+from evidential_pose.messages.detections import ARRAYS, DETECTIONS, POSE_ARRAY
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import (
@@ -65,11 +67,19 @@ class Bag:
         topics = [topic for topic in self.candidates(role) if topic not in used]
         if role in ("pose", "reference"):
             topics = [t for t in topics if bool(REFERENCE_NAMES.search(t)) == (role == "reference")]
-        # A localiser's particle cloud is a PoseArray too, so one serves only if nothing else does.
-        topics = [topic for topic in topics if self.types[topic] != POSE_ARRAY] or topics
+        topics = [t for t in topics if self.rank(t) == min(map(self.rank, topics))]
+        if role == "features" and not topics and (topic := self._topic(taken.get("pose", ""))):
+            # A model of Detection3DArray also serves plain poses, so its score has to be asked for.
+            kind = self.types[topic]
+            return taken["pose"] if quality_fields(kind) and kind != DETECTIONS else None
         if len(topics) > 1:
             raise RecordingError(f"{self.path}: choose one of {', '.join(topics)} with --{role}")
         return next(iter(topics), None)
+
+    def rank(self, topic: str) -> int:
+        """Return 0 for the likeliest poses. Tags may be landmarks, and a PoseArray particles."""
+        kind = self.types[topic]
+        return (kind in ARRAYS and kind != DETECTIONS) + (kind == POSE_ARRAY)
 
     def _topic(self, name: str) -> str | None:
         topic = split_source(name)[0]
@@ -82,6 +92,8 @@ class Bag:
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
         names = self.candidates(role)
+        if role == "features":
+            names += [f"{t}:TARGET" for t, kind in self.types.items() if quality_fields(kind)]
         if role in POSE_ROLES and TF_MESSAGE in self.types.values():
             names.append("/tf:PARENT:CHILD")
         return f"its topics for the {role} are {', '.join(names) or 'none'}"
@@ -117,7 +129,8 @@ class Bag:
             listeners.append((topic, partial(_collect, decoder, builder)))
             if isinstance(decoder, TransformFollower):
                 listeners.append((static, partial(_collect_static, decoder)))
-            finishers[key] = partial(_finish, decoder, builder)
+            columns = quality_fields(kind, selector) if role == "features" else ()
+            finishers[key] = partial(_finish, decoder, builder, columns)
         try:
             self.visit(listeners)
             return {key: finish() for key, finish in finishers.items()}
@@ -198,8 +211,8 @@ def _collect_static(follower: TransformFollower, _: int, message: Any) -> None:
     follower.add_static(transforms_of(message, static=True))
 
 
-def _finish(decoder: Decoder, builder: SeriesBuilder) -> Series:
-    series = builder.build()
+def _finish(decoder: Decoder, builder: SeriesBuilder, columns: tuple[str, ...]) -> Series:
+    series = replace(builder.build(), columns=columns)
     if not len(series.values):
         problem = decoder.problem() if isinstance(decoder, TransformFollower) else ""
         raise RecordingError(f"{series.name} gives no pose: {problem or 'no link of it moves'}")

@@ -27,6 +27,12 @@ _VISION_MSGS = {
     "geometry_msgs/PoseWithCovariance pose",
     "ObjectHypothesis": "string class_id\nfloat64 score",
     "BoundingBox3D": "geometry_msgs/Pose center\ngeometry_msgs/Vector3 size",
+    "Detection2DArray": "std_msgs/Header header\nDetection2D[] detections",
+    "Detection2D": "std_msgs/Header header\nObjectHypothesisWithPose[] results\n"
+    "BoundingBox2D bbox\nstring id",
+    "BoundingBox2D": "Pose2D center\nfloat64 size_x\nfloat64 size_y",
+    "Pose2D": "Point2D position\nfloat64 theta",
+    "Point2D": "float64 x\nfloat64 y",
 }
 """As since Humble. rosbags does not ship them."""
 

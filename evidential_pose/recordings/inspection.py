@@ -9,31 +9,57 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Ints
+from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
 from evidential_pose.geometry.tf import ancestors
 from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE
 from evidential_pose.model.inputs import IMAGE
+from evidential_pose.recordings.alignment.faults import unit_faults
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.definitions import has_header, header_stamp
-from evidential_pose.recordings.reading import open_container
-from evidential_pose.recordings.suggestion import suggested_options
+from evidential_pose.recordings.reading import INPUT_ROLES, open_container
+from evidential_pose.recordings.suggestion import suggested_sources
 from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
 from evidential_pose.recordings.tf_log import TfLog
 
+Contents = tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]
+"""The topics, the TF tree, and a source for each role."""
+
 
 def inspect(path: PathLike) -> dict[str, Any]:
-    """Return the topics, the TF tree, notes, and a `train` command, as plain data."""
+    """Return the topics, the TF tree, notes and commands, as plain data.
+
+    `start` runs as it is. `train` has TRUE_POSE where the recording has no reference.
+    """
     with closing(open_container(path)) as container:
         found = _of_bag(container) if isinstance(container, Bag) else _of_folder(container)
-    topics, tree, options = found
-    command = ["evidential-pose", "train", str(path), "--output", "pose.model"]
-    return {
-        "topics": topics,
-        "tf": tree,
-        "notes": container.notes,
-        "train": None if options is None else shlex.join(command + options),
-    }
+        topics, tree, sources = found
+        if "pose" in sources:
+            container.notes += _faults_of(container, sources["pose"])
+        named = [
+            word
+            for role, name in sources.items()
+            if isinstance(container, Bag) or name != container.default(role, {})
+            for word in (f"--{role}", name)
+        ]
+    train = start = None
+    if sources.keys() & INPUT_ROLES:
+        words = ["evidential-pose", "train", str(path), "--output", "pose.model", *named]
+        train = start = shlex.join(words)
+    if train and "reference" not in sources:
+        train += " --reference TRUE_POSE"
+        words[1:5] = "predict", "untrained", str(path), "--output", "estimates.csv"
+        start = shlex.join(words) if "pose" in sources else None
+    notes = list(dict.fromkeys(container.notes))
+    return {"topics": topics, "tf": tree, "notes": notes, "train": train, "start": start}
+
+
+def _faults_of(container: Bag | TextFolder, pose: str) -> list[str]:
+    try:
+        return unit_faults(container.read({"pose": pose}, MAX_IMAGE_SIDE)["pose"].values)
+    except RecordingError as error:
+        return [str(error)]
 
 
 def _entry(kind: str, arrivals: Ints, stamps: Ints | None) -> dict[str, Any]:
@@ -63,7 +89,7 @@ def _entry(kind: str, arrivals: Ints, stamps: Ints | None) -> dict[str, Any]:
     return entry | {"faults": faults}
 
 
-def _of_bag(bag: Bag) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] | None]:
+def _of_bag(bag: Bag) -> Contents:
     storage = bag.storage
     arrivals = {name: array("q") for name in storage.topics}
     stamps = {name: array("q") for name in bag.types if has_header(storage.topics[name])}
@@ -89,28 +115,33 @@ def _of_bag(bag: Bag) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] |
             "parent": tree.parents[name],
             "child": name,
             "static": name in tree.static,
-            "count": len(tree.links[name]),
+            "count": tree.count(name),
         }
         for name in sorted(tree.parents, key=lambda name: ancestors(tree.parents, name)[::-1])
     ]
+    bag.notes += tree.conflicts.values()
+    return topics, links, suggested_sources(bag, tree)
 
-    return topics, links, suggested_options(bag, tree)
 
-
-def _of_folder(folder: TextFolder) -> tuple[dict[str, Any], list[dict[str, Any]], list[str] | None]:
-    topics = {}
+def _of_folder(folder: TextFolder) -> Contents:
+    topics, sources = {}, {}
     for role in DEFAULT_FILES:
-        name = folder.default(role, {})
-        if name and role == "image":
-            stamps = folder.image_files(name)[0]
+        if not (name := folder.default(role, {})):
+            continue
+        if role == "image":
+            stamps, sources[role] = folder.image_files(name)[0], name
             topics[name] = _entry(IMAGE, stamps, stamps)
-        elif name:
-            series = folder.read({role: name}, MAX_IMAGE_SIDE)[role]
-            topics[name] = _entry(series.message_type, series.times_ns, series.times_ns)
+            continue
+        spreads = {}
+        for source in [name] if role == "features" else folder.bodies(name):
+            series = folder.read({role: source}, MAX_IMAGE_SIDE)[role]
+            topics[source] = _entry(series.message_type, series.times_ns, series.times_ns)
+            seen = series.values[series.values.any(1), :3]
+            spreads[source] = np.nansum(np.abs(np.diff(seen, axis=0)))
+        sources[role] = max(spreads, key=spreads.__getitem__)  # The body that moves most.
     if not topics:
         folder.notes.append(f"it has no bag and none of {', '.join(DEFAULT_FILES.values())}")
-    missing = [] if folder.default("reference", {}) else ["--reference", "TRUE_POSE"]
-    return topics, [], missing if topics else None
+    return topics, [], sources
 
 
 def describe(found: dict[str, Any]) -> str:
@@ -130,7 +161,10 @@ def describe(found: dict[str, Any]) -> str:
         kind = "static" if link["static"] else f"{link['count']} transforms"
         lines.append(f"    {'  ' * depth}{link['child']} ({kind})")
     lines += [f"Note: {note}" for note in found["notes"]]
-    lines.append(
-        f"Start from: {found['train']}" if found["train"] else "There is nothing to train on."
-    )
+    if found["train"] != found["start"]:
+        lines.append("To train, name the true pose with --reference, or still:CAMERA_POSE.")
+    if found["start"]:
+        lines.append(f"Start from: {found['start']}")
+    elif not found["train"]:
+        lines.append("There is nothing to train on.")
     return "\n".join(lines)

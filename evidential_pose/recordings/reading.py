@@ -19,20 +19,20 @@ from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.model.images import ImageFormat
 from evidential_pose.model.inputs import InputDescription, Sources
 from evidential_pose.reasons import NO_REASON
-from evidential_pose.recordings.alignment.faults import stamp_faults
+from evidential_pose.recordings.alignment.faults import stamp_faults, unit_faults
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.cameras import with_cameras
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
-from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
+from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder, is_source
 from evidential_pose.recordings.text.formats import W_FIRST
 from evidential_pose.recordings.text.order import has_w_first
 from evidential_pose.recordings.tf_log import TfLog
 
 NONE = "none"
 """As the name of a source: leave this stream out."""
-TEXT_SUFFIXES = (".tum", ".csv", ".txt", ".tsv")
+TEXT_SUFFIXES = (".tum", ".csv", ".txt", ".tsv", ".yaml", ".yml")
 INPUT_ROLES = ("pose", "image", "features")
 """The first that is present sets the frames' stamps."""
 
@@ -84,6 +84,8 @@ def read_recording(
     if "features" in inputs:
         feature_names, values["features"] = _features(container.path, inputs["features"], like)
     frames, camera_type, lead = _join(inputs, values), "", next(iter(inputs.values()))
+    if "pose" in inputs:
+        container.notes += unit_faults(inputs["pose"].values)
     if intrinsics:
         frames = replace(frames, intrinsics=np.broadcast_to(intrinsics, (len(frames), 4)))
     if camera:
@@ -106,7 +108,7 @@ def _file_for(container: Bag | TextFolder, name: str) -> str:
     """Return a source that is a file in a bag's folder, or else from the working directory."""
     file, selector = split_source(name)
     places = container.path / file, Path(file).expanduser()
-    found = next((place for place in places if place.is_file()), None)
+    found = next((place for place in places if is_source(place)), None)
     return f"{found.resolve()}:{selector}" if found else ""
 
 
@@ -116,7 +118,7 @@ def _is_own(container: Bag | TextFolder, name: str) -> bool:
     if isinstance(container, Bag) and container.has(name):
         return True
     is_inside = not file.is_absolute() and ".." not in file.parts and container.path.is_dir()
-    return is_inside and (container.has(name) or (container.path / file).is_file())
+    return is_inside and (container.has(name) or is_source(container.path / file))
 
 
 def _remembered(name: str, is_file: bool) -> str:
@@ -162,6 +164,8 @@ def _choose(
     if like and sources.camera not in (None, NONE) and not like.takes_camera:
         raise RecordingError("the model was trained without a camera; train one with --camera")
     names = {role: name for role, name in sources if name and role in roles}
+    if like and "features" in roles and like.sources.features == like.sources.pose and sources.pose:
+        names.setdefault("features", sources.pose)  # They are of the same detection.
     for role in roles:
         remembered = like and getattr(like.sources, role)
         if role not in names and remembered and _is_own(container, remembered.removeprefix(STILL)):

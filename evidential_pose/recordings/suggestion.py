@@ -1,58 +1,87 @@
 """Guess which topics of a bag a user wants to train on."""
 
 import re
+from collections import Counter
+from itertools import islice
 
+from evidential_pose.frames import pose_fault
 from evidential_pose.geometry.tf import ancestors
-from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY
+from evidential_pose.messages.decoders import split_source
+from evidential_pose.messages.detections import LAYOUTS, detections_in
 from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
-from evidential_pose.recordings.definitions import deserialiser
+from evidential_pose.recordings.definitions import deserialiser, has_header
 from evidential_pose.recordings.tf_log import TfLog
 
 CAMERA_NAMES = re.compile(r"(camera|cam|wrist|flange|tcp)[_/]?(pose|odom\w*)$", re.I)
+CAMERA_FRAMES = re.compile(r"optical|camera|(\b|_)cam(\b|[_\d])", re.I)
+LOOKED_AT = 1000
+"""Messages of an array, in which to find its usual target."""
 
 
-def suggested_options(bag: Bag, tf: TfLog) -> list[str] | None:
-    """Return options for `train`, or None if the bag has no input."""
-    parents = {
-        topic + ":TARGET" * (bag.types[topic] == DETECTIONS): _first_frame_id(bag, topic)
-        for topic in sorted(bag.candidates("pose"), key=lambda t: bag.types[t] == POSE_ARRAY)
-    }
+def suggested_sources(bag: Bag, tf: TfLog) -> dict[str, str]:
+    """Return a source for each role that the bag seems to fill."""
+    parents: dict[str, str] = {}
+    for topic in sorted(bag.candidates("pose"), key=bag.rank):
+        parents |= _sources_of(bag, topic)
     tf_topic = min((t for t, kind in bag.types.items() if kind == TF_MESSAGE), key=len, default="")
-    moving = [link for link in tf.parents if link not in tf.static]
-    for link in sorted(moving, key=lambda link: ancestors(tf.parents, link)[::-1]):
+    for link in sorted(tf.parents.keys() - tf.static, key=lambda f: ancestors(tf.parents, f)[::-1]):
         parents[f"{tf_topic}:{tf.parents[link]}:{link}"] = tf.parents[link]
     references = list(filter(REFERENCE_NAMES.search, parents))
     cameras = [name for name in filter(CAMERA_NAMES.search, parents) if name not in references]
     others = [name for name in parents if name not in references + cameras]
-    pose = next(iter(others + cameras), None)
-    options = {"--pose": pose, "--features": next(iter(bag.candidates("features")), None)}
+    # What moves in a camera's frame, and is no part of the camera, is what the camera sees.
+    seen = (n for n in others if CAMERA_FRAMES.search(parents[n]) and not _is_mount(n, tf_topic))
+    pose = next(iter([*seen, *others, *cameras]), None)
+    options = {"pose": pose, "features": next(iter(bag.candidates("features")), None)}
     if not any(options.values()):
-        options["--image"] = next(iter(bag.candidates("image")), None)
-    if not any(options.values()):
-        return None
+        options["image"] = next(iter(bag.candidates("image")), None)
     if pose:
+        options["features"] = options["features"] or _quality_of(bag, pose)
         elsewhere = (name for name in cameras if parents[name] != parents[pose])
-        options["--camera"] = _on_tf(tf, tf_topic, parents[pose]) or next(elsewhere, None)
+        options["camera"] = _on_tf(tf, tf_topic, parents[pose]) or next(elsewhere, None)
         references.sort(key=lambda name: parents[name] != parents[pose])
         # A reference in another frame is of use only through the camera's pose in that frame.
         ours, theirs = parents[pose], parents[references[0]] if references else ""
-        if ours != theirs and theirs in ancestors(tf.parents, ours) and options["--camera"]:
-            options["--camera"] = f"{tf_topic}:{theirs}:{ours}"
-        elif (
-            ours and theirs and ours != theirs and parents.get(options["--camera"] or "") != theirs
-        ):
+        if ours != theirs and theirs in ancestors(tf.parents, ours) and options["camera"]:
+            options["camera"] = f"{tf_topic}:{theirs}:{ours}"
+        elif ours and theirs and ours != theirs and parents.get(options["camera"] or "") != theirs:
             bag.notes.append(f"{pose} is in {ours!r}, but {references[0]} is in {theirs!r}")
-    options["--reference"] = next(iter(references), "TRUE_POSE")
-    return [word for option, name in options.items() if name for word in (option, name)]
+    options["reference"] = next(iter(references), None)
+    return {role: name for role, name in options.items() if name}
 
 
-def _first_frame_id(bag: Bag, topic: str) -> str:
-    storage = bag.storage
+def _is_mount(source: str, tf_topic: str) -> bool:
+    topic, frames = split_source(source)
+    return topic == tf_topic and bool(CAMERA_FRAMES.search(frames.partition(":")[2]))
+
+
+def _sources_of(bag: Bag, topic: str) -> dict[str, str]:
+    """Return the topic, or else its targets from the most often seen, each with its frame."""
+    storage, layout = bag.storage, LAYOUTS.get(bag.types[topic])
+    if not has_header(storage.topics[topic]):
+        bag.notes.append(f"the bag does not define the type of {topic}; record it as MCAP")
+        return {}
     read = deserialiser(storage.topics[topic], storage.is_ros1)
     with storage.errors():
-        first = next((read(data) for _, _, data in storage.messages([topic])), None)
-    return str(first.header.frame_id).lstrip("/") if first else ""
+        messages = (read(data) for *_, data in islice(storage.messages([topic]), LOOKED_AT))
+        if not layout:
+            return {topic: next(messages).header.frame_id.lstrip("/")}
+        found = Counter(
+            (f"{topic}:{one.label}".removesuffix(":"), one.part.frame_id.lstrip("/"))
+            for message in messages
+            for one in detections_in(message, layout)
+            if not (layout.pose and pose_fault(one.part.values))
+        )
+    return dict(source for source, _ in found.most_common())
+
+
+def _quality_of(bag: Bag, pose: str) -> str | None:
+    """Return the detections that go with a pose: its own, or those of a tag that is on /tf."""
+    apart = (t for t, kind in bag.types.items() if kind in LAYOUTS and not LAYOUTS[kind].pose)
+    tags = (source for topic in apart for source in _sources_of(bag, topic))
+    same = (source for source in tags if re.search(rf"\D{split_source(source)[1]}$", pose))
+    return bag.default("features", {"pose": pose}) or next(same, None)
 
 
 def _on_tf(tf: TfLog, topic: str, frame: str) -> str | None:

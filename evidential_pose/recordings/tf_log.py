@@ -3,12 +3,14 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from evidential_pose.errors import RecordingError
 from evidential_pose.geometry.tf import (
+    Conflicts,
     Step,
     Transform,
     TransformBuffer,
@@ -33,19 +35,32 @@ class TfLog:
     def __init__(self) -> None:
         self.parents: dict[str, str] = {}
         self._earlier: dict[str, set[str]] = {}
-        self.static: set[str] = set()
-        self.links: dict[str, SeriesBuilder] = {}
+        self._links: dict[tuple[str, bool], SeriesBuilder] = {}
+        """By child frame, and whether it is static."""
+        self._conflicts = Conflicts()
+        self.conflicts: dict[str, str] = {}
+        """The first of each child frame."""
+
+    @property
+    def static(self) -> set[str]:
+        """The links that never move."""
+        return {link for link in self.parents if (link, False) not in self._links}
+
+    def count(self, link: str) -> int:
+        """Return the number of a link's transforms."""
+        return sum(len(self._links.get((link, static), ())) for static in (True, False))
 
     def add(self, arrival_ns: int, message: Any, *, static: bool) -> None:
         """Take a TFMessage."""
-        for parent, child, stamp_ns, values, _ in transforms_of(message, static=static):
+        for transform in transforms_of(message, static=static):
+            parent, child, stamp_ns, values, _ = transform
             self.parents[child] = parent
             self._earlier.setdefault(child, set()).add(parent)
-            if child not in self.links:
-                self.links[child] = SeriesBuilder(child, TF_MESSAGE)
-            self.links[child].add(arrival_ns, Part(stamp_ns, values, parent))
-            if static:
-                self.static.add(child)
+            if (child, static) not in self._links:
+                self._links[child, static] = SeriesBuilder(child, TF_MESSAGE)
+            self._links[child, static].add(arrival_ns, Part(stamp_ns, values, parent))
+            self._conflicts.add(transform)
+            self.conflicts = self._conflicts.found | self.conflicts
 
     def above(self, frames: Iterable[str]) -> list[str]:
         """Return the links that these frames have hung from, at any time."""
@@ -68,13 +83,15 @@ class TfLog:
     def replay(self, links: Iterable[str]) -> Iterator[tuple[int, Transform]]:
         """Yield these links' transforms with their times of arrival. Static ones come first."""
 
-        def of(link: str) -> Iterator[tuple[int, Transform]]:
-            static = link in self.static
-            for row, (arrival_ns, part) in enumerate(self.links[link].build().parts()):
-                transform = Transform(part.frame_id, link, part.stamp_ns or 0, part.values, static)
-                yield 0 if static and not row else arrival_ns, transform
+        still = self.static
 
-        return heapq.merge(*map(of, links), key=lambda event: event[0])
+        def of(link: str, static: bool) -> Iterator[tuple[int, Transform]]:
+            for row, (arrival_ns, part) in enumerate(self._links[link, static].build().parts()):
+                transform = Transform(part.frame_id, link, part.stamp_ns or 0, part.values, static)
+                yield 0 if link in still and not row else arrival_ns, transform
+
+        found = (of(*key) for key in product(links, (True, False)) if key in self._links)
+        return heapq.merge(*found, key=lambda event: event[0])
 
     def series(self, name: str, selector: str) -> Series:
         """Return the pair's pose at the stamps of its fastest link; NaN where a link is unknown."""
@@ -86,6 +103,8 @@ class TfLog:
         fastest, values, stamps = cache(partial(_fastest, buffer)), [], []
         for stamp_ns in sorted({stamp for link in links for stamp in buffer.stamps(link)}):
             steps = tuple(buffer.chain(*pair, stamp_ns) or ())
+            if wrong := [self.conflicts[link] for link, _ in steps if link in self.conflicts]:
+                raise RecordingError(f"{name}: {wrong[0]}")
             if steps and stamp_ns in fastest(steps):
                 pose = buffer.lookup(steps, stamp_ns)
                 values.append([np.nan] * 7 if isinstance(pose, Unknown) else pose)

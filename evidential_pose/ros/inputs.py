@@ -33,7 +33,10 @@ CATCH_UP = 0.01
 """Seconds for which a backlog is worked off before the executor, and the heartbeat, get a turn."""
 SELECTORS = {
     "pose": ("pose_target", "PARENT:CHILD on /tf, or a detection's class or id; else the model's."),
-    "features": ("feature_fields", "Field paths, joined by commas; else the model's."),
+    "features": (
+        "feature_fields",
+        "Field paths joined by commas, or a tag's id; else the model's.",
+    ),
 }
 
 
@@ -65,8 +68,13 @@ class Inputs:
             and self._types["pose"] not in ARRAYS
         ):
             self._types["pose"] = TF_MESSAGE
+        is_shared = "features" in self._types and trained.sources.features == trained.sources.pose
+        self._takes_quality = is_shared and self._types.get("pose") in ARRAYS
+        """The features come in the detection that has the pose."""
+        if self._takes_quality:
+            del self._types["features"]
         if names and list(self._types) != ["pose"]:
-            raise SettingsError("object_names needs a model that takes only poses")
+            raise SettingsError("object_names needs a model that takes only poses or detections")
         if names and self._types["pose"] not in ARRAYS:
             self._types["pose"] = POSE_ARRAY
         # Within a node, DDS allows one type for a topic. The role that comes first sets it.
@@ -146,7 +154,7 @@ class Inputs:
 
     def _decoder(self, role: str, kind: str) -> Decoder | None:
         if self._names:
-            return ArrayFollower(self._names) if kind in ARRAYS else None
+            return ArrayFollower(self._names, kind) if kind in ARRAYS else None
         plain = role == "pose" and kind not in (TF_MESSAGE, *ARRAYS)
         return decoder_for(role, kind, "" if plain else self._selectors[role])
 
@@ -207,7 +215,7 @@ class Inputs:
             frame = Frame(
                 self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
                 pose=values.get("pose"),
-                features=values.get("features"),
+                features=values.get("features", part.quality if self._takes_quality else None),
                 frame_id=part.frame_id,
                 fault=self._pairing.fault(group),
                 image=values.get("image"),
@@ -219,7 +227,12 @@ class Inputs:
             )
             if self._names:
                 members = [
-                    frame._replace(pose=one.values, fault=one.fault, covariance=one.covariance)
+                    frame._replace(
+                        pose=one.values,
+                        features=one.quality if self._takes_quality else None,
+                        fault=one.fault,
+                        covariance=one.covariance,
+                    )
                     for one in part.values
                 ]
                 frame = frame._replace(pose=None, members=members)

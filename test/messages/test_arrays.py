@@ -5,7 +5,7 @@ from support import PERIOD_NS, PRECISE, assert_same_matrices, frames_of, white_r
 
 import evidential_pose as ep
 from evidential_pose.geometry import poses
-from evidential_pose.messages.detections import ArrayFollower
+from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY, ArrayFollower
 from evidential_pose.predictor import update_together
 
 AT = np.array([0, 0, 1.0, 0, 0, 0, 1])
@@ -21,7 +21,7 @@ def test_targets_are_matched_by_id_then_by_class():
     ]
     message = bags.detections(0, found)
     message.detections[2].id = "left"
-    parts = ArrayFollower(["box", "left", "can_1", "can_2", "cup"])(message)
+    parts = ArrayFollower(["box", "left", "can_1", "can_2", "cup"], DETECTIONS)(message)
     assert [part.values[0] for part in parts[:4]] == [1, 2, 0, 3]
     assert parts[4].fault == "lost: no detection of cup"
 
@@ -31,7 +31,7 @@ def test_targets_are_matched_by_id_then_by_class():
 def test_like_objects_that_pass_80_mm_apart_are_never_swapped_with_the_flag_down(
     precise_model, speed, seed
 ):
-    rng, follower = np.random.default_rng(seed), ArrayFollower(["a", "b"])
+    rng, follower = np.random.default_rng(seed), ArrayFollower(["a", "b"], POSE_ARRAY)
     first = ep.Predictor(precise_model)
     predictors, down = [first, first.sibling()], 0
     for row in range(300):

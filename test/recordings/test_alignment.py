@@ -237,3 +237,20 @@ def test_a_still_object_seen_from_a_wrist_needs_no_motion_capture(tmp_path, pose
     evaluation = ep.evaluate(pose_model, bag, sources=sources, device="cpu")
     assert "a constant bias cannot be seen" in evaluation.summary()
     assert evaluation.verdict.grade != "good"
+
+
+@pytest.mark.parametrize(("factor", "relative"), [(0.37, False), (2.5, False), (0.37, True)])
+def test_the_scale_of_monocular_slam_is_named_and_the_remedy_fits_it(tmp_path, factor, relative):
+    estimate = ESTIMATE * np.repeat([factor, 1], [3, 4])
+    reference = poses.compose(poses.compose(WORLD, TRUTH), BODY)
+    recording, settings = (
+        read_recording(folder_of(tmp_path, reference, estimate)),
+        ep.LineupSettings(),
+    )
+    told = align_reference(recording, settings, relative=relative).told(settings)[-1]
+    assert float(told.split("scale is ")[1].split()[0]) == pytest.approx(factor, rel=0.01)
+    kinds = told.split("--align ")[1].split()[0].split(",")
+    fitted = align_reference(recording, ep.LineupSettings(align=kinds), relative=relative)
+    assert not fitted.findings
+    errors = poses.error(*(poses.steps(path, 20) for path in (fitted.truth, estimate)))
+    assert np.median(np.abs(errors)) < 0.002 * max(factor, 1)

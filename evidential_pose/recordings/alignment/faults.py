@@ -74,6 +74,17 @@ def wrong_unit(truth: Floats, estimate: Floats) -> str:
     return ""
 
 
+def unit_faults(values: Floats) -> list[str]:
+    """Say if (n, 7) poses are of an object before a camera only when taken for millimetres."""
+    sound = values[poses.is_pose(values)]
+    if not len(sound) or not poses.is_seen_by_camera(sound / 1000):
+        return []
+    return [
+        f"the poses lie {np.median(sound[:, 2]):.0f} ahead, as if in millimetres; convert them to "
+        "metres, or in a text file name the columns `x[mm] y[mm] z[mm]`"
+    ]
+
+
 def stamp_faults(stamps_ns: Ints, arrivals_ns: Ints) -> list[str]:
     """Say what is wrong with the input's stamps."""
     steps, found = np.diff(stamps_ns), []

@@ -28,6 +28,7 @@ from evidential_pose.recordings.alignment.findings import (
     is_unrelated,
 )
 from evidential_pose.recordings.alignment.mount import find_mount
+from evidential_pose.recordings.alignment.scale import find_scale, scaled
 from evidential_pose.recordings.recording import STILL, Recording
 from evidential_pose.settings import LineupSettings
 
@@ -216,14 +217,15 @@ class _Job:
         if known.sum() < MIN_ROWS:
             return truth
         self._check_units(ideal, estimate)
-        drifts = bool(self._drift(ideal[known], estimate[known]))
         alike = self._alike(estimate[known], ideal[known])
+        truth, factor = self._check_scale(truth, ideal[known], alike)
+        ideal = scaled(ideal, factor)
+        drifts = bool(self._drift(ideal[known], estimate[known]))
         offsets, finding = find_offsets(ideal[known], alike, self.settings.align, drifts)
         if finding:
             ideal = offsets.remove(ideal)
             if self._found(finding):
-                truth = offsets.remove(truth)
-                self.caveats.append(Caveat.FITTED)
+                truth, self.caveats = offsets.remove(truth), [Caveat.FITTED]
         self._check_frames(ideal[known], alike, fitted=finding is not None)
         size = self._drift(ideal[known], estimate[known])
         text = f"the estimate drifts, by {size:.3g} m in a quarter of the run, as odometry does"
@@ -246,9 +248,10 @@ class _Job:
             return truth
         stride = 1 + int(known.sum()) // CHECKED_ROWS
         theirs, ours = (poses.steps(path[known], lag)[::stride] for path in (ideal, estimate))
-        if fault := wrong_unit(theirs, ours):
+        if not self._wanted("scale") and (fault := wrong_unit(theirs, ours)):
             raise RecordingError(f"{self.recording.path}: {fault}")
-        offsets, finding = find_mount(theirs, ours, self._wanted("body"))
+        truth, factor = self._check_scale(truth, theirs, ours)
+        offsets, finding = find_mount(scaled(theirs, factor), ours, self._wanted("body"))
         return offsets.remove(truth) if finding and self._found(finding) else truth
 
     def _check_clock(self, truth: Floats, estimate: Floats) -> tuple[Floats, Floats]:
@@ -259,8 +262,16 @@ class _Job:
         text = f"the reference's stamps need {best:+.3f} s to match the estimate's"
         return ideal if self._found(Finding(("clock",), text, False)) else truth, ideal
 
+    def _check_scale(self, truth: Floats, theirs: Floats, ours: Floats) -> tuple[Floats, float]:
+        """Return the truth, at the estimate's scale if that is wanted, and the scale anyway."""
+        factor, finding = find_scale(theirs, ours, self._wanted("scale"), self.relative)
+        if finding and self._found(finding):
+            self.caveats.append(Caveat.FITTED)
+            return scaled(truth, factor), factor
+        return truth, factor
+
     def _check_units(self, truth: Floats, estimate: Floats) -> None:
-        known = self.usable & np.isfinite(truth[:, 0])
+        known = self.usable & np.isfinite(truth[:, 0]) & (not self._wanted("scale"))
         if known.sum() >= MIN_ROWS and (fault := wrong_unit(truth[known], estimate[known])):
             raise RecordingError(f"{self.recording.path}: {fault}")
 

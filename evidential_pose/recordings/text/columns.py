@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from evidential_pose.errors import RecordingError
@@ -24,10 +25,18 @@ _TIME = re.compile("(t|time|stamp|timestamp|zeit)(s|secs?)?|secs?|seconds")
 _FRACTIONS = {"nsec", "nsecs", "nanosec"}
 _COUNTS = {"frame", "index", "idx", "id", "seq", "n", "no", "nr", ""}
 _PARTS = {
-    **dict.fromkeys(("p", "t", "pos", "position", "trans", "translation"), "position"),
+    **dict.fromkeys(("p", "t", "pos", "position", "trans", "translation", "tvec"), "position"),
     **dict.fromkeys(("q", "quat", "quaternion", "o", "ori", "orientation"), "rotation"),
     **dict.fromkeys(("r", "rot", "rotation"), "rotation"),
+    **dict.fromkeys(("rv", "rvec", "rotvec"), "vector"),
 }
+_ROTATIONS = (
+    ("rotation", tuple("xyzw")),
+    *(("matrix", tuple(map("".join, product(digits, digits)))) for digits in ("012", "123")),
+    ("vector", tuple("xyz")),
+)
+"""The ways to give one. `rx ry rz` alone is none: as many robots mean Euler angles by it as not."""
+_ENTRY = re.compile(r"(?:(.*) )?(?:r|rot|rotation) ?(\d) ?(\d)")
 _AXIS = re.compile(f"(?:(.*?) )??(?:({'|'.join(_PARTS)}) ?)?([xyzw])")
 _TAIL = re.compile(rf"[\W_]*(?<![a-z])({'|'.join(_PARTS)})?[\W_]*x\s*([\[(].*)?$", re.I)
 """What follows a body's name in the name of its first column."""
@@ -48,7 +57,12 @@ class Body(NamedTuple):
     name: str
     position: list[Column]
     rotation: list[Column]
-    """x, y, z and w; a rotation vector has no w."""
+    """A quaternion's x, y, z and w, a matrix row by row, or a rotation vector."""
+
+    @property
+    def title(self) -> str:
+        """The name as the file spells it."""
+        return _TAIL.sub("", self.position[0].text)
 
 
 def parse(index: int, text: str) -> Column:
@@ -79,7 +93,7 @@ def _readings_of_repeats(columns: Sequence[Column]) -> Iterator[Body]:
             )
 
 
-def bodies_in(columns: Sequence[Column], rotation_axes: str = "xyzw") -> list[Body]:
+def bodies_in(columns: Sequence[Column]) -> list[Body]:
     """Return the poses that a header names. Several readings of one have the same name."""
     bare = [column for column in columns if column.words in tuple("xyzw")]
     if sorted(column.words for column in bare) == [*"wxxyyzz"]:
@@ -88,15 +102,19 @@ def bodies_in(columns: Sequence[Column], rotation_axes: str = "xyzw") -> list[Bo
     for column in columns:
         if match := _AXIS.fullmatch(column.words):
             part = _PARTS[match[2]] if match[2] else "rotation" if match[3] == "w" else "position"
-            if found[part, match[1] or ""].setdefault(match[3], column) is not column:
-                raise RecordingError(f"two columns are {column.text!r}; give each its own name")
+            axis = match[3]
+        elif match := _ENTRY.fullmatch(column.words):
+            part, axis = "matrix", match[2] + match[3]
+        if match and found[part, match[1] or ""].setdefault(axis, column) is not column:
+            raise RecordingError(f"two columns are {column.text!r}; give each its own name")
     positions, rotations = (
         {
             name: [group[axis] for axis in axes]
+            for part, axes in reversed(ways)
             for (kind, name), group in found.items()
             if kind == part and group.keys() >= set(axes)
         }
-        for part, axes in (("position", "xyz"), ("rotation", rotation_axes))
+        for ways in ((("position", tuple("xyz")),), _ROTATIONS)
     )
     if len(positions) == len(rotations) == 1:
         rotations = dict(zip(positions, rotations.values(), strict=True))
@@ -105,7 +123,7 @@ def bodies_in(columns: Sequence[Column], rotation_axes: str = "xyzw") -> list[Bo
     ]
 
 
-def chosen(bodies: Sequence[Body], selector: str) -> list[Body]:
+def chosen(bodies: Sequence[Body], selector: str, file: str) -> list[Body]:
     """Return the readings of the one body that is there, or that the selector's words name."""
     wanted = parse(0, selector).words
     named = [body for body in bodies if f" {wanted} " in f" {body.name} " or not wanted]
@@ -113,8 +131,10 @@ def chosen(bodies: Sequence[Body], selector: str) -> list[Body]:
         body for body in named if wanted and re.fullmatch(f"{wanted}( pose| {wanted})*", body.name)
     ]
     if len({body.name for body in exact or named}) != 1:
-        names = ", ".join(_TAIL.sub("", body.position[0].text) for body in bodies)
-        raise RecordingError(f"its bodies are {names or 'unnamed'}; choose one, as in FILE:BODY")
+        names, example = ", ".join(body.title for body in bodies), f"{file}:{bodies[0].title}"
+        raise RecordingError(
+            f"its bodies are {names or 'unnamed'}; choose one, as in `{example.rstrip(':')}`"
+        )
     return exact or named
 
 

@@ -18,8 +18,15 @@ from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series
 from evidential_pose.recordings.text.columns import parse, time_columns
-from evidential_pose.recordings.text.formats import format_of, read_stamps, read_track, to_stamps
+from evidential_pose.recordings.text.formats import (
+    format_of,
+    layout,
+    read_stamps,
+    read_track,
+    to_stamps,
+)
 from evidential_pose.recordings.text.intrinsics import FILE, read_intrinsics
+from evidential_pose.recordings.text.matrices import matrix_files, read_matrices
 from evidential_pose.recordings.text.table import Table, read_lines
 
 DEFAULT_FILES = {
@@ -35,6 +42,11 @@ _IMAGE_LINE = re.compile(
 )
 
 
+def is_source(path: Path) -> bool:
+    """Say whether a path is a file, or a folder of matrices."""
+    return path.is_file() or bool(matrix_files(path))
+
+
 class TextFolder:
     """Offers the files of a folder as streams."""
 
@@ -44,6 +56,8 @@ class TextFolder:
         self.notes: list[str] = []
         self._defaults = DEFAULT_FILES if path.is_dir() else {"pose": path.name}
         self._files = {file.name.lower(): file for file in self.folder.iterdir() if file.is_file()}
+        if path.is_dir() and not self.has(DEFAULT_FILES["pose"]):
+            self._defaults = DEFAULT_FILES | {"pose": "ob_in_cam" if self.has("ob_in_cam") else "."}
 
     def close(self) -> None:
         """Nothing stays open."""
@@ -56,7 +70,7 @@ class TextFolder:
     def has(self, name: str) -> bool:
         """Say whether there is such a file."""
         name = split_source(name)[0]
-        return name.lower() in self._files or (self.folder / name).is_file()
+        return name.lower() in self._files or is_source(self.folder / name)
 
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
@@ -69,13 +83,21 @@ class TextFolder:
             for role, name in names.items()
         }
 
+    def bodies(self, name: str) -> list[str]:
+        """Return a source for each body of a file of poses, unless none has to be named."""
+        with self._reading(name) as path:
+            if path.is_dir() or (form := format_of(table := Table(path))).body:
+                return [name]
+            titles = {body.name: body.title for body in layout(table, form)[1]}
+        return [f"{name}:{title}" for title in titles.values()] if len(titles) > 1 else [name]
+
     def intrinsics(self, images: str) -> Intrinsics | None:
         """Return those of the camera, if the folder has them."""
         return read_intrinsics(self._file(FILE)) if self.has(FILE) else None
 
     def _file(self, name: str) -> Path:
         name = split_source(name)[0]
-        return self.folder / name if (self.folder / name).is_file() else self._files[name.lower()]
+        return self.folder / name if (self.folder / name).exists() else self._files[name.lower()]
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -120,6 +142,9 @@ class TextFolder:
 
     def _series(self, role: str, name: str) -> Series:
         with self._reading(name) as path:
+            if path.is_dir():
+                stamps, values = read_matrices(path, self.notes)
+                return Series(name, POSE_STAMPED, _arrivals(stamps), stamps, values)
             table = Table(path)
             series = _features(table, name) if role == "features" else _poses(table, name)
         self.notes += [f"{path.name}: {note}" for note in table.notes]
@@ -128,8 +153,6 @@ class TextFolder:
 
 def _poses(table: Table, name: str) -> Series:
     form = format_of(table)
-    if form.refusal and not form.header:
-        raise RecordingError(form.refusal)
     stamps, values = read_track(table, form, split_source(name)[1])
     series = Series(name, POSE_STAMPED, _arrivals(stamps), stamps, values)
     return replace(series, is_order_assumed=form.is_assumed, refusal=form.refusal)

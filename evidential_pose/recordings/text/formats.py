@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,13 +20,11 @@ NANOSECONDS_FROM = 1e17
 """No clock reaches this in any coarser unit."""
 _SHARED = re.compile("^__time|/", re.I)
 W_FIRST = "t x y z qw qx qy qz"
-
-
-class Track(NamedTuple):
-    """What a file holds of one body."""
-
-    stamps_ns: Ints
-    poses: Floats
+MATRIX = "r11 r12 r13 r21 r22 r23 r31 r32 r33"
+_RATE = re.compile(r"[1-9]\d*([.,]\d+)?")
+_UR = re.compile(r"(.*tcp)_pose_([0-5])", re.I)
+_QUALISYS = "x[mm],y[mm],z[mm],,,,,r11,r21,r31,r12,r22,r32,r13,r23,r33"
+"""Euler angles and a residual stand before the matrix, which is by columns."""
 
 
 class Format(NamedTuple):
@@ -36,10 +34,10 @@ class Format(NamedTuple):
     matches: Callable[[Table], object]
     header: Callable[[Table], list[str]] | str = ""
     """Names for its columns, as a header row would give them."""
-    rotation_axes: str = "xyzw"
-    """Three make a rotation vector."""
-    rate: Callable[[Table], float] | None = None
-    """Where the time is a count of frames, from 1."""
+    stamps: Callable[[Table], Ints] | None = None
+    """Gives them where no column is the time."""
+    body: str = ""
+    """The one to take of several, unless another is named."""
     is_assumed: bool = False
     """Nothing in the file says where the quaternion's w is."""
     is_shared: bool = False
@@ -61,14 +59,14 @@ def _padded(table: Table, row: int) -> list[str]:
 
 
 def _is_vicon(table: Table) -> bool:
-    return (row := _row(table, "Frame")) is not None and _padded(table, row)[
-        1
-    ].lower() == "sub frame"
+    row = _row(table, "Frame")
+    return row is not None and _padded(table, row)[1].lower() == "sub frame"
 
 
 def _vicon_header(table: Table) -> list[str]:
     """Each body's name stands over the first of its columns, and the units under them."""
-    row, header, body = _row(table, "Frame") or 0, ["t", ""], ""
+    row, header, body = _row(table, "Frame") or 0, ["", ""], ""
+    is_helical = not re.search(r"\brw\b", table.head)
     rows = (_padded(table, row + shift)[2:] for shift in (-1, 0, 1))
     for title, axis, unit in zip(*rows, strict=False):
         if "euler" in title.lower():
@@ -76,15 +74,18 @@ def _vicon_header(table: Table) -> list[str]:
         if axis.upper().startswith("T") and unit not in named.METRES:
             raise RecordingError("the row under `Frame` must give each column's unit")
         body = re.sub(r"^Global Angle( \(.*?\))? ", "", title) or body
+        axis = re.sub("^r", "rv" if is_helical else "r", axis.lower())
         header.append(f"{body} {axis} [{unit}]" if axis else "")
     return header
 
 
-def _vicon_rate(table: Table) -> float:
-    rates = [cells[0] for cells in table.above if re.fullmatch(r"[1-9]\d*([.,]\d+)?", cells[0])]
+def _vicon_stamps(table: Table) -> Ints:
+    rates = [cells[0] for cells in table.above if _RATE.fullmatch(cells[0])]
     if not rates:
         raise RecordingError("the frame rate is missing from its second line")
-    return float(rates[-1].replace(",", "."))
+    return to_stamps(
+        (table.numbers([0], times=True)[:, 0] - 1) / float(rates[-1].replace(",", "."))
+    )
 
 
 def _motive_header(table: Table) -> list[str]:
@@ -101,6 +102,48 @@ def _motive_header(table: Table) -> list[str]:
     ]
 
 
+def _setting(table: Table, name: str) -> list[str]:
+    row = _row(table, name)
+    return [] if row is None else list(filter(None, table.above[row][1:]))
+
+
+def _qualisys_header(table: Table) -> list[str]:
+    """The frame and the time may come first, and an empty cell may follow each body."""
+    has_time = _row(table, "Frame") is not None or (
+        "rot[0]" not in table.head and table.first[0].isdigit()
+    )
+    header, names = ["", "t"] * has_time, _QUALISYS.split(",")
+    gap = [""] * (not any(table.first[len(header) + len(names) :][:1]))
+    for body in _setting(table, "BODY_NAMES"):
+        header += [name and f"{body} {name}" for name in names] + gap
+    return header
+
+
+def _qualisys_stamps(table: Table) -> Ints:
+    rate = "".join(_setting(table, "FREQUENCY")).replace(",", ".")
+    if _setting(table, "NO_OF_FRAMES") != [str(len(table))] or not _RATE.fullmatch(rate):
+        raise RecordingError(
+            f"its {len(table)} rows have no time, and NO_OF_FRAMES and FREQUENCY do not give it; "
+            "export it with time data"
+        )
+    return to_stamps(np.arange(len(table), dtype=np.longdouble) / float(rate))
+
+
+def _ur_header(table: Table) -> list[str]:
+    axes = "x", "y", "z", "rvx", "rvy", "rvz"
+    return [_UR.sub(lambda name: f"{name[1]} {axes[int(name[2])]}", cell) for cell in table.header]
+
+
+def _is_echo(table: Table, *widths: int) -> bool:
+    """Seconds and nanoseconds come first, and then the name of a frame."""
+    first = table.first
+    return (
+        _is_bare(table, *widths)
+        and all(re.fullmatch(r"\d+([.,]0+)?", cell) for cell in first[:2])
+        and not re.match(r"[-+.\d]", first[2])
+    )
+
+
 def _is_bare(table: Table, *widths: int) -> bool:
     return not table.header and table.width in widths
 
@@ -109,21 +152,15 @@ def _in_nanoseconds(table: Table) -> bool:
     return bool(table.first_number > NANOSECONDS_FROM)
 
 
-BOP = Format(
-    "BOP results",
-    lambda table: "scene_id" in table.head and "obj_id" in table.head,
-    refusal=f"these are BOP results, which have no stamps; save one object's poses as `{PLAIN}`",
-)
-KITTI = Format("KITTI", lambda table: _is_bare(table, 12))
 FORMATS = (
-    BOP,
     Format(
-        "Vicon",
-        lambda t: _is_vicon(t) and re.search(r"\brw\b", t.head),
-        _vicon_header,
-        rate=_vicon_rate,
+        "BOP results",
+        lambda table: "scene_id" in table.head and "obj_id" in table.head,
+        refusal=f"BOP results have no stamps; save one object's poses as `{PLAIN}`",
     ),
-    Format("Vicon, helical", _is_vicon, _vicon_header, "xyz", _vicon_rate),
+    Format("Vicon", _is_vicon, _vicon_header, _vicon_stamps),
+    Format("Qualisys", lambda t: _setting(t, "BODY_NAMES"), _qualisys_header, _qualisys_stamps),
+    Format("Universal Robots", lambda t: any(map(_UR.match, t.header)), _ur_header, body="actual"),
     Format("Motive", lambda table: _row(table, "Format Version") is not None, _motive_header),
     Format(
         "PlotJuggler",
@@ -132,7 +169,14 @@ FORMATS = (
         is_shared=True,
     ),
     Format("a header row", lambda table: table.header, lambda table: table.header),
-    KITTI,
+    Format("echo of a pose", lambda t: _is_echo(t, 10, 46), "sec nanosec - x y z qx qy qz qw"),
+    Format("echo with a child", lambda t: _is_echo(t, 11, 89), "sec nanosec - - x y z qx qy qz qw"),
+    Format(
+        "KITTI",
+        lambda table: _is_bare(table, 12),
+        "r11 r12 r13 x r21 r22 r23 y r31 r32 r33 z",
+        lambda t: stamps_beside(t.path.with_name("times.txt"), np.arange(len(t)), 10, t.notes),
+    ),
     Format("EuRoC", lambda table: _is_bare(table, 17), W_FIRST),
     Format("VINS", lambda table: _is_bare(table, 11) and _in_nanoseconds(table), W_FIRST),
     Format(
@@ -155,7 +199,7 @@ def format_of(table: Table) -> Format:
             return one
     raise RecordingError(
         f"it has {table.width} columns, not TUM's 8, KITTI's 12 or EuRoC's 17; "
-        f"name them in a header row: {PLAIN}"
+        f"add a header row of {table.width} names: `{PLAIN}` where those stand, else `other`"
     )
 
 
@@ -169,38 +213,60 @@ def to_stamps(seconds: NDArray[np.longdouble]) -> Ints:
     return np.asarray(np.rint(seconds * NS_PER_SECOND), np.int64)
 
 
-def read_stamps(table: Table, columns: list[Column], rate: float | None = None) -> Ints:
+def read_stamps(table: Table, columns: list[Column]) -> Ints:
     """Return the stamps from a column of times, and perhaps one of nanoseconds."""
     times = table.numbers([column.place for column in columns], times=True)
-    if rate:
-        return to_stamps((times[:, 0] - 1) / rate)
     is_fine = not columns[0].unit and times[:, 0].min() > NANOSECONDS_FROM
     per_second = NS_PER_SECOND if is_fine else named.factor(columns[0], named.SECONDS)
     return to_stamps(times[:, 0] / per_second + times[:, 1:].sum(1) / NS_PER_SECOND)
 
 
-def read_track(table: Table, form: Format, selector: str) -> Track:
-    """Return the poses of the body that the selector names, or of the only one."""
-    if form is KITTI:
-        return _kitti(table)
+def stamps_beside(times: Path, frames: NDArray[Any], rate: int, notes: list[str]) -> Ints:
+    """Return the stamps in a file of seconds, or else those of frame numbers at a rate (Hz)."""
+    if not times.exists():
+        notes.append(f"there is no {times} with a time on each line, so {rate} Hz is assumed")
+        return to_stamps(frames.astype(np.longdouble) / rate)
+    try:
+        seconds = np.array([line.strip() for _, line in read_lines(times, notes)], np.longdouble)
+    except ValueError as error:
+        raise RecordingError("times.txt must hold one number of seconds on each line") from error
+    if len(seconds) != len(frames):
+        raise RecordingError(f"it has {len(frames)} poses, but times.txt has {len(seconds)} times")
+    return to_stamps(seconds)
+
+
+def layout(table: Table, form: Format) -> tuple[list[Column], list[named.Body]]:
+    """Return the file's columns, and the bodies that they name."""
+    if not form.header:
+        raise RecordingError(form.refusal)
     header = form.header.split() if isinstance(form.header, str) else form.header(table)
     columns = [named.parse(index, text) for index, text in enumerate(header)]
-    if not (bodies := named.bodies_in(columns, form.rotation_axes)):
+    if not (bodies := named.bodies_in(columns)):
         raise RecordingError(
             f"its header ({', '.join(filter(None, header[:12]))}) does not name a position and a "
-            f"quaternion; name the columns as in `{PLAIN}`, in any order"
+            f"rotation; name the columns as in `{PLAIN}`, in any order, with `rvx rvy rvz` for a "
+            f"rotation vector or `{MATRIX}` for a matrix; convert Euler angles first"
         )
-    readings = {k: (b, _poses(table, b)) for k, b in enumerate(named.chosen(bodies, selector))}
+    return columns, bodies
+
+
+def read_track(table: Table, form: Format, selector: str) -> tuple[Ints, Floats]:
+    """Return the stamps and (n, 7) poses of the body that the selector names, or the only one."""
+    columns, bodies = layout(table, form)
+    bodies = named.chosen(bodies, selector or form.body * (len(bodies) > 1), table.path.name)
+    readings = [(body, _poses(table, body)) for body in bodies]
     if len(readings) > 1:
-        readings = {k: one for k, one in readings.items() if poses.is_pose(one[1]).mean() > 0.5}
+        readings = [one for one in readings if poses.is_pose(one[1]).mean() > 0.5]
     if len(readings) != 1:
         raise RecordingError(f"x, y and z stand twice in its header; name them as in `{PLAIN}`")
-    [(body, values)] = readings.values()
+    [(body, values)] = readings
     if form.is_shared:
         own = np.asarray(~np.isnan(values).all(1))
         table, values = table.of_rows(own), values[own]
-    times = named.time_columns(columns, body.name) or named.leftover_time(columns, body)
-    return Track(read_stamps(table, times, form.rate(table) if form.rate else None), values)
+    times = named.time_columns(columns, body.name)
+    if form.stamps and not times:
+        return form.stamps(table), values
+    return read_stamps(table, times or named.leftover_time(columns, body)), values
 
 
 def _poses(table: Table, body: named.Body) -> Floats:
@@ -208,31 +274,19 @@ def _poses(table: Table, body: named.Body) -> Floats:
     values[:, :3] *= [named.factor(column, named.METRES) for column in body.position]
     if len(body.rotation) == 4:
         return values
+    if len(body.rotation) == 9:
+        return matrix_poses(values[:, :3], values[:, 3:].reshape(-1, 3, 3))
     values[:, 3:] *= [named.factor(column, named.RADIANS) for column in body.rotation]
     return poses.moved(poses.IDENTITY, values)
 
 
-def _kitti(table: Table) -> Track:
-    """Rows of a 3x4 matrix. One that is no rotation becomes zeros."""
-    matrices = table.numbers(range(12)).reshape(-1, 3, 4)
-    rotations = np.nan_to_num(matrices[..., :3]).clip(-2, 2)
+def matrix_poses(positions: Floats, matrices: Floats) -> Floats:
+    """Return (n, 7) poses. One whose 3x3 matrix is no rotation becomes zeros."""
+    rotations = np.nan_to_num(matrices).clip(-2, 2)
     sound = np.abs(rotations @ rotations.swapaxes(1, 2) - np.eye(3)).max((1, 2)) < 0.01
     sound &= np.linalg.det(rotations) > 0
-    if not sound.any():
-        raise RecordingError("it has KITTI's 12 columns but no rotation; add a header row")
+    if rotations.any() and not sound.any():
+        raise RecordingError("no matrix in it is a rotation; if it has none, add a header row")
     values = np.zeros((len(matrices), 7))
-    values[sound] = poses.from_matrices(matrices[sound, :, 3], rotations[sound])
-    return Track(_kitti_stamps(table.path.with_name("times.txt"), len(values), table.notes), values)
-
-
-def _kitti_stamps(times: Path, count: int, notes: list[str]) -> Ints:
-    if not times.exists():
-        notes.append("it has no times.txt beside it, so 10 Hz is assumed")
-        return np.arange(count) * (NS_PER_SECOND // 10)
-    try:
-        seconds = np.array([line.strip() for _, line in read_lines(times, notes)], np.longdouble)
-    except ValueError as error:
-        raise RecordingError("times.txt must hold one number of seconds on each line") from error
-    if len(seconds) != count:
-        raise RecordingError(f"it has {count} poses, but times.txt has {len(seconds)} times")
-    return to_stamps(seconds)
+    values[sound] = poses.from_matrices(positions[sound], rotations[sound])
+    return values

@@ -14,10 +14,13 @@ from evidential_pose.arrays import Bools
 from evidential_pose.errors import RecordingError
 from evidential_pose.limits import MAX_TEXT_BYTES
 from evidential_pose.recordings.text.columns import UNITS, axes_in, parse, time_columns
+from evidential_pose.recordings.text.echo import echoed_rows
 
 HEAD_LINES = 16
-"""Motion capture's header ends within so many lines, at the one that begins with `Frame`."""
-_FRAME_ROW = re.compile(r'"?Frame"?[,;\t|] ?"?(Sub|Time)', re.I)
+"""Motion capture's header ends within so many lines."""
+_LAST_OF_HEAD = re.compile(r'"?Frame"?[,;\t|] ?"?(Sub|Time)|"?[A-Z]+_[A-Z]+|.*Rot\[8]', re.I)
+_CHATTER = re.compile(r"A message was lost!!!|\s+total count|WARNING: ")
+"""What `ros2 topic echo` says between messages."""
 _MISSING = re.compile(r"|na|n/a|null|none|-?nan\(ind\)", re.I)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 """A spreadsheet's #N/A or #REF! is a broken cell, not a comment."""
@@ -42,7 +45,9 @@ def read_lines(path: Path, notes: list[str]) -> list[tuple[int, str]]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise RecordingError(f"line {line} has NUL bytes; delete them, or save it as UTF-8")
     lines = enumerate(text.splitlines(), 1)
-    return [(number, line) for number, line in lines if line.strip(' \t,;|\xa0"')]
+    return [
+        (n, line) for n, line in lines if line.strip(' \t,;|\xa0"') and not _CHATTER.match(line)
+    ]
 
 
 def _separator(line: str) -> str | None:
@@ -62,20 +67,25 @@ class Table:
     def __init__(self, path: Path) -> None:
         self.path, self.notes = path, list[str]()
         lines = read_lines(path, self.notes)
+        if any(line.startswith("header:") for _, line in lines[:HEAD_LINES]):
+            lines = echoed_rows(lines, self.notes)
+        elif any("NO_OF_BODIES" in line for _, line in lines[:HEAD_LINES]):
+            lines = [line for line in lines if not line[1].lstrip('"').startswith("EVENT")]
         head = [line for _, line in lines[:HEAD_LINES]]
         self.head = "\n".join(head).lower()
-        ends = [k + 1 for k, line in enumerate(head) if _FRAME_ROW.match(line)]
-        ends = ends if re.search("sub frame|format version", self.head) else []
+        ends = [k + 1 for k, line in enumerate(head) if _LAST_OF_HEAD.match(line)]
+        ends = ends if re.search("sub frame|format version|no_of_bodies", self.head) else []
         self._is_ragged = bool(ends)
         """Vicon leaves out the cells of a body that it has lost."""
-        start, first = self._first_row(lines, max(ends, default=0))
-        self.width, self.first_number = len(_trimmed(first)), self._value(first[0])
+        start, self.first = self._first_row(lines, max(ends, default=0))
+        self.width, self.first_number = len(_trimmed(self.first)), self._value(self.first[0])
         while start and self._is_gap(lines[start - 1][1]):
             start -= 1
         self.above = [self._cells(line.lstrip("#%")) or [""] for _, line in lines[:start]]
         self.header, start = ([], start) if ends else self._header([t for _, t in lines[:start]])
         """The columns' names, with any units from a row under them."""
-        self.widest = max(self.width, *map(len, [self.header, *self.above[1:] * self._is_ragged]))
+        heads = [self.header, *[self.first, *self.above[1:]] * self._is_ragged]
+        self.widest = max(self.width, *map(len, heads))
         repeated = {line for _, line in lines[:start]}
         rows = (
             (number, _COMMENT.sub("", line) if "#" in line else line)
@@ -83,6 +93,9 @@ class Table:
             if line not in repeated
         )
         self._rows = [row for row in rows if row[1].strip()]
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     def _first_row(self, lines: list[tuple[int, str]], start: int) -> tuple[int, list[str]]:
         for index in range(start, len(lines)):
