@@ -85,6 +85,10 @@ class Bag:
         topic = split_source(name)[0]
         return next((t for t in (topic, f"/{topic}", topic.lstrip("/")) if t in self.types), None)
 
+    def static_topic(self, topic: str) -> str | None:
+        """Return the topic that has the static links of one such as /tf."""
+        return next(filter(None, map(self._topic, static_topics(topic))), None)
+
     def has(self, name: str) -> bool:
         """Say whether the source's topic has messages."""
         return self._topic(name) is not None
@@ -108,7 +112,7 @@ class Bag:
         for key, name in names.items():
             role, topic, selector = key.split()[0], self._topic(name), split_source(name)[1]
             kind = self.types[topic or ""]
-            static = next(filter(None, map(self._topic, static_topics(topic or ""))), None)
+            static = self.static_topic(topic or "")
             decoder = decoder_for(role, kind, selector)
             if decoder is None:
                 raise RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")

@@ -13,7 +13,7 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.files import PathLike
 from evidential_pose.geometry.tf import ancestors
 from evidential_pose.limits import MAX_IMAGE_SIDE
-from evidential_pose.messages.transforms import STATIC_TOPIC, TF_MESSAGE
+from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.model.inputs import IMAGE
 from evidential_pose.recordings.alignment.faults import unit_faults
 from evidential_pose.recordings.bag import Bag
@@ -45,14 +45,16 @@ def inspect(path: PathLike) -> dict[str, Any]:
         ]
     train = start = None
     if sources.keys() & INPUT_ROLES:
-        words = ["evidential-pose", "train", str(path), "--output", "pose.model", *named]
-        train = start = shlex.join(words)
+        train = start = _command("train", str(path), "--output", "pose.model", *named)
     if train and "reference" not in sources:
-        train += " --reference TRUE_POSE"
-        words[1:5] = "predict", "untrained", str(path), "--output", "estimates.csv"
-        start = shlex.join(words) if "pose" in sources else None
+        predict = _command("predict", "untrained", str(path), "--output", "estimates.csv", *named)
+        train, start = f"{train} --reference TRUE_POSE", predict if "pose" in sources else None
     notes = list(dict.fromkeys(container.notes))
     return {"topics": topics, "tf": tree, "notes": notes, "train": train, "start": start}
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["evidential-pose", *words])
 
 
 def _faults_of(container: Bag | TextFolder, pose: str) -> list[str]:
@@ -105,11 +107,9 @@ def _of_bag(bag: Bag) -> Contents:
         )
         for name, topic in sorted(storage.topics.items())
     }
-    tree = TfLog()
-    tf_topics = [name for name, kind in bag.types.items() if kind == TF_MESSAGE]
-    bag.visit(
-        [(name, partial(tree.add, static=name.endswith(STATIC_TOPIC[1:]))) for name in tf_topics]
-    )
+    tf_topics = sorted((name for name, kind in bag.types.items() if kind == TF_MESSAGE), key=len)
+    moving = [name for name in tf_topics if not name.endswith("_static")]
+    trees = [_tree(bag, name) for name in moving or tf_topics] or [TfLog()]
     links = [
         {
             "parent": tree.parents[name],
@@ -117,10 +117,18 @@ def _of_bag(bag: Bag) -> Contents:
             "static": name in tree.static,
             "count": tree.count(name),
         }
+        for tree in trees
         for name in sorted(tree.parents, key=lambda name: ancestors(tree.parents, name)[::-1])
     ]
+    return topics, links, suggested_sources(bag, trees[0], next(iter(moving), ""))
+
+
+def _tree(bag: Bag, topic: str) -> TfLog:
+    """Robots in namespaces may use the same frames, so each topic has a tree of its own."""
+    tree, names = TfLog(), {topic, bag.static_topic(topic) or topic}
+    bag.visit([(name, partial(tree.add, static=name.endswith("_static"))) for name in names])
     bag.notes += tree.conflicts.values()
-    return topics, links, suggested_sources(bag, tree)
+    return tree
 
 
 def _of_folder(folder: TextFolder) -> Contents:

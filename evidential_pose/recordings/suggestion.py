@@ -8,7 +8,6 @@ from evidential_pose.frames import pose_fault
 from evidential_pose.geometry.tf import ancestors
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.detections import LAYOUTS, detections_in
-from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
 from evidential_pose.recordings.definitions import deserialiser, has_header
 from evidential_pose.recordings.tf_log import TfLog
@@ -19,12 +18,11 @@ LOOKED_AT = 1000
 """Messages of an array, in which to find its usual target."""
 
 
-def suggested_sources(bag: Bag, tf: TfLog) -> dict[str, str]:
+def suggested_sources(bag: Bag, tf: TfLog, tf_topic: str) -> dict[str, str]:
     """Return a source for each role that the bag seems to fill."""
     parents: dict[str, str] = {}
     for topic in sorted(bag.candidates("pose"), key=bag.rank):
         parents |= _sources_of(bag, topic)
-    tf_topic = min((t for t, kind in bag.types.items() if kind == TF_MESSAGE), key=len, default="")
     for link in sorted(tf.parents.keys() - tf.static, key=lambda f: ancestors(tf.parents, f)[::-1]):
         parents[f"{tf_topic}:{tf.parents[link]}:{link}"] = tf.parents[link]
     references = list(filter(REFERENCE_NAMES.search, parents))

@@ -187,6 +187,15 @@ def test_a_frame_that_is_placed_twice_is_named_and_raises_the_flag(
             read_recording(bag, ep.Sources(pose="/truth", reference="/tf:base:tag"))
 
 
+def test_robots_in_namespaces_do_not_contradict_each_other(tmp_path):
+    messages = []
+    for robot, mount in (("r1", MOUNT), ("r2", OTHER)):
+        messages += [(f"/{robot}/tf_static", 1, link(mount, "flange", "camera"))]
+        messages += [(f"/{robot}/tf", 2, link(mount, "base", "flange", 2))]
+    found = ep.inspect(bags.write_bag(tmp_path / "bag", messages))
+    assert (len(found["tf"]), found["notes"]) == (4, [])
+
+
 def conflict_after(*links):
     conflicts = Conflicts()
     for parent, child, seconds, values, is_static in links:
