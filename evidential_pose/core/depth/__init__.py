@@ -1,0 +1,1 @@
+"""Check and refine a pose against a depth image and the part's mesh."""

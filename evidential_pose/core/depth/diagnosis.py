@@ -1,0 +1,74 @@
+"""Name a fault of the set-up, from where the depth finds the part over several looks."""
+
+from collections import deque
+
+import numpy as np
+
+from evidential_pose.arrays import Floats
+from evidential_pose.core.depth.fit import Fit, Outcome
+from evidential_pose.geometry import poses
+
+MIN_LOOKS, MAX_LOOKS = 6, 24
+LEAST_OFFSET = 0.02
+"""Radians across the viewing ray. Estimators are seldom so far off there in every look."""
+UNEXPLAINED = 0.1
+"""The share of the offsets' mean square that a cause may leave."""
+CAUSES = (
+    "the mesh has another origin than the estimator's model",
+    "the depth is not registered to the estimator's camera",
+    "the depth's intrinsics are wrong",
+)
+
+
+def _effects(given: Floats) -> tuple[Floats, ...]:
+    """Return each cause's (n, 3, k) map from its unknowns to the part's offset in the camera."""
+    sideways = np.broadcast_to(np.eye(3, 2), (len(given), 3, 2))
+    focal = given[:, :3, None] * [[1], [1], [0]]
+    return poses.matrices(given), sideways, np.dstack([sideways * given[:, 2:3, None], focal])
+
+
+class DepthDiagnosis:
+    """The last looks of one part and camera. It is about the set-up, so keep it between picks."""
+
+    def __init__(self) -> None:
+        self._looks: deque[tuple[Floats, Floats | None]] = deque(maxlen=MAX_LOOKS)
+
+    def add(self, fit: Fit) -> None:
+        """Remember a look, unless the depth said nothing."""
+        if fit.outcome is not Outcome.INCONCLUSIVE:
+            self._looks.append((fit.given_in_camera, fit.found_in_camera))
+
+    def cause(self) -> str | None:
+        """Return a sentence with every cause that explains the looks, or None if they are healthy.
+
+        Only offsets across the ray count: along it, a steady one is what estimators have.
+        """
+        if len(self._looks) < MIN_LOOKS:
+            return None
+        pairs = np.array([pair for pair in self._looks if pair[1] is not None]).reshape(-1, 2, 7)
+        if len(pairs) < len(self._looks) / 4:
+            causes = ", or ".join(("the mesh is of another part or scale", *CAUSES))
+            return f"the depth does not show the part where the estimator puts it: {causes}"
+        given, ranges = pairs[:, 0], np.linalg.norm(pairs[:, 0, :3], axis=1)[:, None, None]
+        rays = given[:, :3, None] / ranges
+        across = (np.eye(3) - rays * rays.swapaxes(1, 2)) / ranges
+        offsets = across @ (pairs[:, 1, :3] - given[:, :3])[..., None]
+        angles = np.linalg.norm(offsets[..., 0], axis=1)
+        if len(pairs) < MIN_LOOKS or np.median(angles) < LEAST_OFFSET:
+            return None
+        shares = []
+        for effect in _effects(given):
+            matrix = (across @ effect).reshape(offsets.size, -1)
+            left = (
+                offsets.ravel() - matrix @ np.linalg.lstsq(matrix, offsets.ravel(), rcond=None)[0]
+            )
+            shares.append(left @ left / (angles @ angles))
+        limit = min(UNEXPLAINED, 3 * min(shares) + 0.003)
+        named = [cause for cause, share in zip(CAUSES, shares, strict=True) if share < limit]
+        if not named:
+            return None
+        millimetres = 1000 * np.median(angles * ranges.ravel())
+        return (
+            f"the depth keeps showing the part {millimetres:.0f} mm to the side: "
+            + ", or ".join(named)
+        )

@@ -1,0 +1,60 @@
+"""Combine what the depth measures of a pose with what the estimator says."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import Floats
+from evidential_pose.model.manifest import Predictive
+
+NORMAL_ERROR = 0.1
+"""Radians, of a scanned or faceted mesh's normals. They seem to fix a can's spin, and do not."""
+AS_GOOD = 1.6
+"""The mean squared size, in stds, that the depth's heavy-tailed error gives a block of a step."""
+
+
+class Posterior(NamedTuple):
+    """In the axes of the prior."""
+
+    step: Floats
+    """(6,) from the estimator's pose."""
+    covariance: Floats
+    """(6, 6), without the sensor's bias."""
+    bias: Floats
+    """(6, 6): what the sensor's bias adds."""
+    distance: float
+    """The step's squared Mahalanobis distance under the prior."""
+
+
+def measured(equations: Floats, radius: float) -> tuple[Floats, Floats]:
+    """Sum (n, 6, 7) normal equations, less the information that wrong normals alone would give."""
+    units = np.array([1, 1, 1, radius, radius, radius, 1])
+    unitless = equations / (units[:6, None] * units)
+    values, axes = np.linalg.eigh(unitless[..., :6])
+    spurious = NORMAL_ERROR**2 * np.trace(equations[:, :3, :3], axis1=1, axis2=2)[:, None]
+    kept = np.maximum(values - spurious, 0) / np.maximum(values, 1e-9)
+    total = ((axes * kept[:, None]) @ axes.swapaxes(1, 2) @ unitless).sum(0)
+    total *= units[:6, None] * units
+    return total[:, :6], total[:, 6]
+
+
+def fuse(
+    prior: Floats, tails: Predictive, information: Floats, pull: Floats, bias: Floats
+) -> Posterior:
+    """Update a Student-t prior about zero. `pull` is the information times the measured step."""
+    through_bias = np.linalg.inv(np.eye(6) + information @ bias)
+    information, pull = through_bias @ information, through_bias @ pull
+    precision = np.linalg.inv(prior)
+    step = np.linalg.solve(precision + information, pull)
+    distance = float(step @ precision @ step)
+    # An estimator that is far off where the depth can tell is also far off where it cannot.
+    inflation = max(1.0, (tails.dof + distance / tails.scale) / (tails.dof + 6))
+    total = np.linalg.inv(precision / inflation + information)
+    gain = total @ information
+    from_bias = gain @ bias @ gain.T
+    step = total @ pull
+    # A step that the depth's own error explains may mean that the estimator is the better one.
+    sizes = (step**2 / total.diagonal()).reshape(2, 3).sum(1)
+    return Posterior(
+        step * (sizes / (sizes + AS_GOOD)).repeat(3), total - from_bias, from_bias, distance
+    )
