@@ -30,6 +30,7 @@ TIGHT = PRIOR / 100
 GIVEN = poses.moved(TRUTH, [0.012, -0.008, 0.04, 0.08, -0.06, 0.05])
 WALL = posed(box_mesh([2, 2, 0.01]), pose_at([0, 0, 0.9]))
 FIT = DepthFit(BOX)
+ABSENT = ["scipy", "torch", "PIL", "networkx", "charset_normalizer"]
 
 
 def seen(*objects, noise=0.002, holes=0.02):
@@ -220,9 +221,10 @@ def test_meshes_load_from_a_package_with_no_other_library(tmp_path, monkeypatch)
     (folder := tmp_path / "share/cell").mkdir(parents=True)
     for name in ("a.ply", "a.obj", "a.STL"):
         trimesh.creation.box(1000 * SIDES).export(folder / name)
+    (folder / "a.obj").write_bytes(b"# pi\xe8ce\n" + (folder / "a.obj").read_bytes())
     monkeypatch.setenv("AMENT_PREFIX_PATH", f"{tmp_path / 'other'}:{tmp_path}")
     program = (
-        "import sys; sys.modules.update(dict.fromkeys(['scipy', 'torch', 'PIL', 'networkx']))\n"
+        f"import sys; sys.modules.update(dict.fromkeys({ABSENT}))\n"
         "from evidential_pose.core.depth.mesh import load_mesh\n"
         "for kind in 'ply', 'obj', 'STL': print(load_mesh(f'package://cell/a.{kind}', 1e-3).max())"
     )

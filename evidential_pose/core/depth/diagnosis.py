@@ -9,10 +9,11 @@ from evidential_pose.core.depth.fit import Fit, Outcome
 from evidential_pose.geometry import poses
 
 MIN_LOOKS, MAX_LOOKS = 6, 24
-LEAST_OFFSET = 0.02
+LEAST_OFFSET = 0.025
 """Radians across the viewing ray. Estimators are seldom so far off there in every look."""
 UNEXPLAINED = 0.1
 """The share of the offsets' mean square that a cause may leave."""
+UNITS = "the depth is neither uint16 millimetres nor float metres"
 CAUSES = (
     "the mesh has another origin than the estimator's model",
     "the depth is not registered to the estimator's camera",
@@ -47,7 +48,7 @@ class DepthDiagnosis:
             return None
         pairs = np.array([pair for pair in self._looks if pair[1] is not None]).reshape(-1, 2, 7)
         if len(pairs) < len(self._looks) / 4:
-            causes = ", or ".join(("the mesh is of another part or scale", *CAUSES))
+            causes = ", or ".join(("the mesh is of another part or scale", *CAUSES, UNITS))
             return f"the depth does not show the part where the estimator puts it: {causes}"
         given, ranges = pairs[:, 0], np.linalg.norm(pairs[:, 0, :3], axis=1)[:, None, None]
         rays = given[:, :3, None] / ranges

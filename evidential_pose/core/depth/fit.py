@@ -144,6 +144,8 @@ def _best(scene: Scene, prior: Floats) -> Alignment:
     first, *others = [(tuple(position), given[1]) for position in positions]
     rough: list[Alignment] = []
     for start in (first, given, *others):
+        if any(math.dist(start[0], found.pose[0]) < 2 * cell for found in rough):
+            continue
         rough.append(refine(scene, start, cell, 1.3 * std, COARSE, 10))
         if rough[-1].score > CLEAR:
             break
@@ -172,7 +174,7 @@ class DepthFit:
         camera_matrix: ArrayLike,
         T_depth_parent: ArrayLike = poses.IDENTITY,
     ) -> Fit:
-        """Check a (7,) pose, whose (6, 6) covariance `prior` lies along its parent's axes."""
+        """Check a (7,) pose, with its positive definite covariance along its parent's axes."""
         image = depth_image(depth, camera_matrix, self._spare)
         self._spare, row = image.metres, np.array(pose, np.float64).reshape(7)
         to_camera = pose_in(np.array(T_depth_parent, np.float64).reshape(7))

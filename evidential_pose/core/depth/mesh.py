@@ -1,5 +1,6 @@
 """Read a mesh, and reduce it to a fixed number of points on its surface."""
 
+import io
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -51,7 +52,10 @@ def load_mesh(mesh: str | Path, mesh_scale: float = 1.0) -> Floats:
     if not 0 < mesh_scale < np.inf:
         raise SettingsError(f"mesh_scale must be positive, not {mesh_scale}")
     try:
-        scene = trimesh.load_scene(path, process=False, skip_materials=True)
+        kind, data = path.suffix[1:].lower(), path.read_bytes()
+        if kind == "obj":  # Its comments and names come in any encoding.
+            data = data.decode("ascii", "ignore").encode()
+        scene = trimesh.load_scene(io.BytesIO(data), kind, process=False, skip_materials=True)
         parts = [part for part in scene.geometry.values() if isinstance(part, trimesh.Trimesh)]
         corners = [np.asarray(part.vertices)[part.faces] for part in parts]
     except Exception as error:  # Its parsers raise whatever a broken file leads them to.

@@ -28,7 +28,7 @@ def _votes(
     votes = np.zeros((len(shifts), 2 * half + 1))
     right, down = shifts[:, 0] * (image.fx / pose[0][2]), shifts[:, 1] * (image.fy / pose[0][2])
     bins = np.empty(len(shifts), np.uint32)
-    for rows, outward, weight in ((view.surface, 0.0, 1.0), (view.outline, 2 * cell, -0.5)):
+    for rows, outward, weight in ((view.surface, 0.0, 1.0), (view.outline, 2 * cell, -0.75)):
         for i in range(len(rows)):
             point, normal = placed(rows[i], pose)
             u, v = pixel_of(image, added(point, normal, outward))
@@ -69,7 +69,7 @@ def search(
             shift, row = vector_at(shifts[s], 0), layer * n + s
             position = scaled(added(centre, shift, 1.0), 1 + (best_bin - half) * cell / centre[2])
             away = (length(shift) / across) ** 2 + ((position[2] - z) / along) ** 2
-            scores[row] = best / max(len(view.surface), 1) - 0.1 * math.log1p(8 * away)
+            scores[row] = best / max(len(view.surface), 1) - 0.2 * math.log1p(8 * away)
             positions[row, 0], positions[row, 1], positions[row, 2] = position
     found = np.empty((count, 3))
     for k in range(count):
