@@ -64,6 +64,8 @@ class Match(NamedTuple):
     """The share of the surface that is hidden by too little for another object to fit in front."""
     overrun: float
     """The share of the outline past which the seen surface runs on, as a larger object's would."""
+    weight: float
+    """The robust weights of the surface, as a share of what a perfect fit would have."""
     score: float
     """The log likelihood over that of a hidden part."""
 
@@ -98,7 +100,7 @@ def match(
     """
     equations, states = np.zeros((2, 6, 7)), np.full(len(view.surface), MISSING)
     on_surface, on_outline = equations[0], equations[1]
-    score = edges = grazed = overrun = 0.0
+    score = edges = grazed = overrun = total = 0.0
     share = SURFACE_PATCHES / max(len(view.surface), SURFACE_PATCHES)
     for i in range(len(view.surface)):
         point, normal = placed(view.surface[i], pose)
@@ -108,6 +110,7 @@ def match(
             closeness = 1 - (residual / (BAND * std)) ** 2
             weight = share * (closeness / std) ** 2
             _add(on_surface, added(point, pose[0], -1.0), normal, residual, weight)
+            total += closeness**2 / len(states)
             states[i], score = SUPPORTED, score + share * closeness**3
         elif behind > 0:
             states[i], score = SEEN_THROUGH, score - 2 * share
@@ -129,7 +132,7 @@ def match(
             score += share * closeness**3
         if runs_on(image, point, outward, least, size):
             overrun, score = overrun + 1 / len(view.outline), score - 2 * share
-    return Match(equations, states, edges, grazed, overrun, score)
+    return Match(equations, states, edges, grazed, overrun, total, score)
 
 
 @kernel

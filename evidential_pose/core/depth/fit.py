@@ -54,6 +54,10 @@ STARTS, CLEAR = 4, (SURFACE_PATCHES + OUTLINE_PATCHES) / 2
 """How many positions the search offers, and the score after which no other is tried."""
 MIN_SUPPORT, MAX_MISMATCH, MIN_EDGES, MIN_RELIEF = 0.25, 0.15, 0.4, 2.5
 """To recognise a part: shares of its surface, of that support and of its outline, and stds."""
+USUAL_WEIGHT = 0.85
+"""The mean robust weight of residuals that are a little under their std."""
+LOOSER = np.repeat([1.0, 2.0], 3)
+"""Widens the prior while aligning, as a rotation that is held back ends in a local minimum."""
 NEAR, ELSEWHERE = 6.0, 50.0
 """Squared distances under the prior: its mean, and where the estimator cannot have meant."""
 
@@ -111,6 +115,7 @@ def _mismatch(match: Match) -> float:
     supported, _, seen_through, _ = _shares(match.states)
     # Sensors round edges off, so a little is always seen through. Little is ever just in front.
     against = seen_through / 2 + 2 * match.grazed
+    against += max(0.0, USUAL_WEIGHT * supported - match.weight) / 2
     return float(against / supported) if supported > MIN_SUPPORT else math.inf
 
 
@@ -224,7 +229,8 @@ class DepthFit:
         lag = max(2.0, size / 20 * image.fx / depth)
         noise = noise_at(image, view_of(self._part, given, COARSE).surface, given, lag)
         std = math.hypot(noise, SHAPE_ERROR * size, WARP * depth)
-        precision = np.asarray(np.linalg.inv(self._tails.scale * prior), np.float64)
+        scatter = self._tails.scale * prior * LOOSER * LOOSER[:, None]
+        precision = np.asarray(np.linalg.inv(scatter), np.float64)
         return Scene(image, self._part, noise, std, given, precision, self._tails.dof)
 
     def _fused(self, scene: Scene, best: Alignment, prior: Floats) -> tuple[Floats, Posterior]:
