@@ -19,7 +19,10 @@ from timing import print_race, race
 
 import evidential_pose as ep
 from evidential_pose.api import frames_for
-from evidential_pose.core.stages import Stages
+from evidential_pose.core.calibration import apply_calibration
+from evidential_pose.core.network import Network
+from evidential_pose.core.parts import track_for
+from evidential_pose.core.validate import Validator
 from evidential_pose.learning.vision.pretrained import Pretrained
 from evidential_pose.propagation import sample_moments
 
@@ -45,13 +48,20 @@ CHANGES = {
 
 def scores(predictor: ep.Predictor, frames: ep.Frames) -> np.ndarray:
     """Return each frame's novelty, propagated term, epistemic term, and whether it is flagged."""
-    model, stages, rows = predictor.model, Stages(predictor.model), []
+    manifest, rows = predictor.model.manifest, []
+    validator, track, network = (
+        Validator(manifest.inputs),
+        track_for(manifest),
+        Network(predictor.engine),
+    )
     for frame in frames:
-        seen = stages.see([frame])
-        terms = predictor.engine(seen.view.inputs)
-        novelty, propagated = terms["novelty"].item(), terms["propagated"][0].trace()
-        epistemic = stages.predict(seen, terms)["epistemic"][0].trace()
-        rows.append((novelty, propagated, epistemic, novelty > model.manifest.novelty_limit))
+        features = track.add(validator.check([frame])[1])
+        terms = network(features)
+        found = apply_calibration(predictor.model.calibration, features.contexts, terms)
+        novelty, propagated = terms.novelty.item(), terms.propagated[0].trace()
+        rows.append(
+            (novelty, propagated, found["epistemic"][0].trace(), novelty > manifest.novelty_limit)
+        )
     return np.array(rows)
 
 

@@ -19,9 +19,10 @@ from timing import print_race, processor, race
 from torch import Tensor, nn
 from torchadf import nn as adf
 
-from evidential_pose.core.calibration import Terms, scaled_terms
+from evidential_pose.core.calibration import scaled_terms
 from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.backbone import Backbone, dropout_mlp
 from evidential_pose.learning.export import export_graph
 from evidential_pose.learning.head.means import Regression

@@ -11,7 +11,8 @@ from scipy.signal import lfilter
 from smoothers import settings_of
 
 import evidential_pose as ep
-from evidential_pose.core.calibration import Terms, apply_calibration
+from evidential_pose.core.calibration import apply_calibration
+from evidential_pose.core.network import Terms
 from evidential_pose.core.track.features import axes_of
 from evidential_pose.core.track.records import PLACE
 from evidential_pose.geometry import poses

@@ -11,6 +11,11 @@
       max_risk: 0.05
       # The parent frame's own error, such as hand-eye error: 6 variances, or 36 entries.
       fixed_covariance: [0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
+    # Whether the part rests in the fixed frame: still or moving. auto is what training saw; for
+    # the untrained model, still if the camera's pose is given.
+    motion: auto
+    # Whose poses these are: object or robot. auto is training's, or else by the message.
+    pose_of: auto
     # Take over when the standard deviation along any direction (m), or about any axis (rad),
     # exceeds this.
     max_position_std: .inf

@@ -122,6 +122,7 @@ def evaluate(
     sources: Sources | None = None,
     lineup: LineupSettings | None = None,
     device: str = "auto",
+    watch: float = 3.0,
 ) -> "Findings":
     """Score a model on recordings, lined up as in training. With no reference, check the camera."""
     from evidential_pose.evaluation.checkup import Checkup

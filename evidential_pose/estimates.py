@@ -1,21 +1,28 @@
 """What a predictor returns: one estimate live, or a recording's worth in columns."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from evidential_pose.arrays import Bools, Floats, Ints
+from evidential_pose.core.prediction import Prediction, blank_predictions
 from evidential_pose.errors import SettingsError
-from evidential_pose.geometry.ellipsoids import congruent
-from evidential_pose.geometry.rotations import compose, pose_in, store, write_matrix
-from evidential_pose.kernels import kernel
 from evidential_pose.reasons import NO_REASON, Action, Reason
+from evidential_pose.records import Records
 
 Stream = Literal["pose", "fixed", "fusion"]
 """The rows of `~/pose`, `~/pose_fixed` or `~/pose_fusion`."""
 STREAMS: tuple[Stream, ...] = get_args(Stream)
+_TOGETHER = (
+    ("pose", "covariance", "aleatoric", "epistemic"),
+    ("camera", "fixed_pose", "fixed_terms"),
+    ("fusion_pose", "fusion_terms"),
+    ("twist", "twist_covariance"),
+)
+"""Fields that an estimate has or lacks together."""
 
 
 def checked_stream(name: str, has_camera: bool = True, is_relative: bool = False) -> Stream:
@@ -27,23 +34,6 @@ def checked_stream(name: str, has_camera: bool = True, is_relative: bool = False
     if name == "fusion" and is_relative:
         raise SettingsError("a drifting pose cannot be fused; fuse the twist of the pose stream")
     return name
-
-
-@kernel
-def _placed(
-    cameras: Floats, poses: Floats, aleatoric: Floats, epistemic: Floats
-) -> tuple[Floats, Floats, Floats]:
-    """Return poses and their two terms in the fixed frame. The cameras count as exact."""
-    placed, axes = np.empty(poses.shape), np.zeros((6, 6))
-    first, second = np.empty(aleatoric.shape), np.empty(aleatoric.shape)
-    for n in range(len(poses)):
-        camera = pose_in(cameras[n])
-        store(placed[n], compose(camera, pose_in(poses[n])))
-        write_matrix(camera[1], axes[:3, :3])
-        write_matrix(camera[1], axes[3:, 3:])
-        congruent(axes, aleatoric[n], first[n])
-        congruent(axes, epistemic[n], second[n])
-    return placed, first, second
 
 
 class Estimate(NamedTuple):
@@ -62,6 +52,9 @@ class Estimate(NamedTuple):
     camera: Floats | None = None
     """The pose of `frame_id` in the fixed frame, if the input had one."""
     fixed_frame_id: str = ""
+    fixed_pose: Floats | None = None
+    fixed_terms: Floats | None = None
+    """The aleatoric and the epistemic covariance in the fixed frame."""
     action: Action = "call_person"
     fusion_pose: Floats | None = None
     """The measurement for a filter; None where it should not be fused."""
@@ -78,65 +71,42 @@ class Estimate(NamedTuple):
         """Whether a human should take over."""
         return bool(self.reason)
 
-    def in_stream(self, stream: Stream) -> "Estimate":
-        """Return the estimate as that stream carries it."""
-        has_camera = self.pose is None or self.camera is not None
-        if (
-            checked_stream(stream, has_camera, self.twist_frame_id is not None) == "pose"
-            or self.pose is None
-        ):
-            return self
-        bare = Estimate(self.stamp_ns, self.risk, self.reason, self.frame_id, action=self.action)
-        if stream == "fixed":
-            given: tuple[Any, ...] = self.camera, self.pose, self.aleatoric, self.epistemic
-            pose, aleatoric, epistemic = (v[0] for v in _placed(*(part[None] for part in given)))
-        elif self.fusion_terms is None:
-            return bare
-        else:
-            pose, (aleatoric, epistemic) = self.fusion_pose, self.fusion_terms
-        return bare._replace(
-            frame_id=self.fixed_frame_id if stream == "fixed" else self.frame_id,
-            pose=pose,
-            covariance=aleatoric + epistemic,
-            aleatoric=aleatoric,
-            epistemic=epistemic,
-        )
+
+class _Column:
+    """A field of the predictions, as an attribute."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, estimates: "Estimates", _: type) -> Floats:
+        return estimates.predictions[self._name]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Estimates:
     """The fields of `Estimate` for n frames. What a frame lacks is NaN."""
 
     stamps_ns: Ints
     risk: Floats
     reasons: list[Reason]
-    frame_ids: list[str]
-    poses: Floats
-    covariance: Floats
-    aleatoric: Floats
-    epistemic: Floats
-    cameras: Floats
-    fixed_frame_ids: list[str]
     actions: list[Action]
-    fusion_poses: Floats
-    fusion_terms: Floats
+    frame_ids: list[str]
+    fixed_frame_ids: list[str]
     twist_frame_ids: list[str | None]
-    twists: Floats
-    twist_covariance: Floats
-    twist_seconds: Floats
+    predictions: Records[Prediction]
+
+    poses, covariance = _Column("pose"), _Column("covariance")
+    aleatoric, epistemic = _Column("aleatoric"), _Column("epistemic")
+    cameras, fusion_poses = _Column("camera"), _Column("fusion_pose")
+    fusion_terms = _Column("fusion_terms")
+    twists, twist_covariance = _Column("twist"), _Column("twist_covariance")
+    twist_seconds = _Column("seconds")
     """The time since the input before."""
 
     @classmethod
     def refused(cls, stamps_ns: Sequence[int] | Ints) -> "Estimates":
         """Return rows with no estimate, to be filled in."""
         count = len(stamps_ns)
-        shapes = {
-            **dict.fromkeys(("covariance", "aleatoric", "epistemic", "twist_covariance"), (6, 6)),
-            **dict.fromkeys(("poses", "cameras", "fusion_poses"), (7,)),
-            "fusion_terms": (2, 6, 6),
-            "twists": (6,),
-            "twist_seconds": (),
-        }
         return cls(
             stamps_ns=np.array(stamps_ns, np.int64),
             risk=np.ones(count),
@@ -145,7 +115,7 @@ class Estimates:
             frame_ids=[""] * count,
             fixed_frame_ids=[""] * count,
             twist_frame_ids=[None] * count,
-            **{name: np.full((count, *shape), np.nan) for name, shape in shapes.items()},
+            predictions=blank_predictions(count),
         )
 
     @classmethod
@@ -154,35 +124,32 @@ class Estimates:
         whole, start = cls.refused(np.zeros(count, np.int64)), 0
         for chunk in chunks:
             rows = slice(start, start := start + len(chunk.risk))
-            for name, values in vars(chunk).items():
-                getattr(whole, name)[rows] = values
+            for field in fields(cls):
+                getattr(whole, field.name)[rows] = getattr(chunk, field.name)
         return whole
 
     def __iter__(self) -> Iterator[Estimate]:
-        basics = zip(
-            self.stamps_ns.tolist(), self.risk.tolist(), self.reasons, self.frame_ids, strict=True
+        return map(self.row, range(len(self.reasons)))
+
+    def row(self, index: int) -> Estimate:
+        """Return one frame's."""
+        one: Any = self.predictions[index]
+        found = {}
+        for names in _TOGETHER:
+            if not math.isnan((first := one[names[0]])[0]):
+                found[names[0]] = first
+                for name in names[1:]:
+                    found[name] = one[name]
+        return Estimate(
+            self.stamps_ns.item(index),
+            self.risk.item(index),
+            self.reasons[index],
+            self.frame_ids[index],
+            action=self.actions[index],
+            fixed_frame_id=self.fixed_frame_ids[index],
+            twist_frame_id=self.twist_frame_ids[index],
+            **found,
         )
-        answered, placed = self.answered.tolist(), np.isfinite(self.cameras[:, 0]).tolist()
-        fusible = np.isfinite(self.fusion_poses[:, 0]).tolist()
-        for row, (basic, child) in enumerate(zip(basics, self.twist_frame_ids, strict=True)):
-            if not answered[row]:
-                yield Estimate(*basic, action=self.actions[row], twist_frame_id=child)
-                continue
-            yield Estimate(
-                *basic,
-                pose=self.poses[row],
-                covariance=self.covariance[row],
-                aleatoric=self.aleatoric[row],
-                epistemic=self.epistemic[row],
-                camera=self.cameras[row] if placed[row] else None,
-                fixed_frame_id=self.fixed_frame_ids[row],
-                action=self.actions[row],
-                fusion_pose=self.fusion_poses[row] if fusible[row] else None,
-                fusion_terms=self.fusion_terms[row] if fusible[row] else None,
-                twist_frame_id=child,
-                twist=None if child is None else self.twists[row],
-                twist_covariance=None if child is None else self.twist_covariance[row],
-            )
 
     @property
     def takeover(self) -> Bools:
@@ -196,21 +163,16 @@ class Estimates:
 
     def in_stream(self, stream: Stream) -> "Estimates":
         """Return the estimates as that stream carries them."""
-        has_camera = not np.isnan(self.cameras[self.answered]).any()
-        if checked_stream(stream, has_camera, not np.isnan(self.twist_seconds).all()) == "pose":
+        if stream == "pose":
             return self
-        poses, (aleatoric, epistemic) = self.fusion_poses, self.fusion_terms.swapaxes(0, 1)
-        if stream == "fixed":
-            poses, aleatoric, epistemic = _placed(
-                self.cameras, self.poses, self.aleatoric, self.epistemic
-            )
-        return replace(
-            self,
-            frame_ids=self.fixed_frame_ids if stream == "fixed" else self.frame_ids,
-            poses=poses,
-            covariance=aleatoric + epistemic,
-            aleatoric=aleatoric,
-            epistemic=epistemic,
-            cameras=np.full_like(self.cameras, np.nan),
-            fusion_poses=np.full_like(self.cameras, np.nan),
+        has_camera = not np.isnan(self.cameras[self.answered]).any()
+        checked_stream(stream, has_camera, is_relative=any(self.twist_seconds > 0))
+        carried = blank_predictions(len(self.reasons))
+        carried["pose"] = self.predictions[f"{stream}_pose"]
+        terms = np.where(
+            carried["pose"][:, :1, None, None] < np.inf, self.predictions[f"{stream}_terms"], np.nan
         )
+        carried["aleatoric"], carried["epistemic"] = terms.swapaxes(0, 1)
+        carried["covariance"] = terms.sum(1)
+        frame_ids = self.fixed_frame_ids if stream == "fixed" else self.frame_ids
+        return replace(self, frame_ids=frame_ids, predictions=carried)

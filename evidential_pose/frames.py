@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evidential_pose.arrays import Bools, Floats, Ints, Records
+from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.limits import MAX_POSITION, QUATERNION_SLACK
 from evidential_pose.reasons import NO_REASON, Kind, Reason
+from evidential_pose.records import Records
 
 
 class Frame(NamedTuple):
@@ -42,7 +43,7 @@ class Frame(NamedTuple):
     sent_ns: int = 0
     """For the node: when the estimator sent it, on the monotonic clock."""
     repeated: bool = False
-    """Set by the screen: it says nothing that the frames before did not."""
+    """Set by the validator: it says nothing that the frames before did not."""
 
 
 @dataclass(slots=True)
@@ -62,12 +63,12 @@ class Frames:
     covariances: NDArray[Any] | None = None
     twist_covariances: NDArray[Any] | None = None
     intrinsics: Floats | None = None
-    embeddings: Records | None = None
+    embeddings: Records[Any] | None = None
     """In training: what a frozen backbone made of each frame."""
 
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
-        """Return the numbers of frames that have passed one screen."""
+        """Return the numbers of frames that have passed one validator."""
         first = frames[0]
         return cls(
             np.array([frame.stamp_ns for frame in frames], np.int64),

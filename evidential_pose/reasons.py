@@ -19,6 +19,7 @@ class Kind(Enum):
     LOST = auto()
     UNPAIRED = auto()
     LATE = auto()
+    WANDERING = auto()
     NOVEL = auto()
     """The input is unlike the training data, whatever the tolerance."""
     UNFAMILIAR = auto()
@@ -30,6 +31,8 @@ class Kind(Enum):
     NEW_MAP = auto()
     MISCALIBRATED = auto()
     FAILING = auto()
+    REPEATING = auto()
+    """The input is the same as before, but the estimator may only be slower than its topic."""
     FROZEN = auto()
     DIVERGED = auto()
     INVALID = auto()
@@ -44,11 +47,13 @@ class Kind(Enum):
 _WORDS = {kind: kind.name.lower() for kind in Kind} | {
     Kind.NOVEL: "unfamiliar",
     Kind.SILENT: "stale",
+    Kind.REPEATING: "frozen",
 }
 _KINDS = {word: kind for kind, word in _WORDS.items() if kind not in (Kind.NONE, Kind.OTHER)}
 PASSING = frozenset(
     {Kind.NOISY, Kind.JUMP, Kind.CAMERA, Kind.LOST, Kind.LATE, Kind.UNPAIRED}
     | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING, Kind.SILENT, Kind.RECORDED}
+    | {Kind.WANDERING, Kind.REPEATING}
 )
 """Kinds that another look may cure. Any other needs a person."""
 

@@ -11,8 +11,10 @@ from evidential_pose.arrays import Arrays, Floats, Singles
 
 RecordT = TypeVar("RecordT", covariant=True)
 KindT = TypeVar("KindT")
-Floats2, Floats3 = Annotated[Floats, 2], Annotated[Floats, 3]
-Floats6, Floats7 = Annotated[Floats, 6], Annotated[Floats, 7]
+Floats2 = Annotated[Floats, 2]
+Floats3 = Annotated[Floats, 3]
+Floats6 = Annotated[Floats, 6]
+Floats7 = Annotated[Floats, 7]
 Matrix6 = Annotated[Floats, 6, 6]
 _SCALARS: dict[object, str] = {float: "f8", int: "i8", bool: "?", Floats: "f8", Singles: "f4"}
 

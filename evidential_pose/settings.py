@@ -17,6 +17,8 @@ from evidential_pose.geometry.symmetry import Symmetry, SymmetryGroup
 from evidential_pose.limits import MAX_IMAGE_SIDE
 
 Device = Literal["auto", "cpu", "cuda"]
+Motion = Literal["auto", "still", "moving"]
+PoseOf = Literal["auto", "object", "robot"]
 Positive = Annotated[float, Field(gt=0)]
 SettingsT = TypeVar("SettingsT", bound="Settings")
 
@@ -105,6 +107,10 @@ class TakeoverSettings(Settings):
     """When a human is asked to take over."""
 
     tolerance: Tolerance = Field(default_factory=Tolerance)
+    motion: Motion = "auto"
+    """Whether the part rests in the fixed frame: still or moving; auto is what training saw."""
+    pose_of: PoseOf = "auto"
+    """Whose poses these are: object or robot; auto is training's, or else by the message."""
     max_position_std: Positive = math.inf
     """Take over when the standard deviation along any direction exceeds this (m)."""
     max_rotation_std: Positive = math.inf
@@ -171,6 +177,10 @@ class TrainingSettings(Settings):
     lineup: LineupSettings = Field(default_factory=LineupSettings)
     relative: bool = False
     """The poses drift, as odometry's do: learn the error of the motion between them."""
+    motion: Motion = "auto"
+    """Whether the part rests in the fixed frame: still or moving; auto asks the reference."""
+    pose_of: PoseOf = "auto"
+    """Whose poses these are: object or robot; auto asks the messages, then the whole reference."""
     own_covariance: bool = True
     """Take the covariance in the estimator's messages as an input, where it varies."""
     image_size: Annotated[int, Field(ge=8, le=MAX_IMAGE_SIDE)] | Literal["auto"] = "auto"

@@ -50,6 +50,8 @@ def train(
         str | None,
         Option(help="A pretrained image network: its hub name (microsoft/resnet-50) or folder."),
     ] = None,
+    motion: options.Motion = None,
+    pose_of: options.PoseOf = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -70,6 +72,9 @@ def train(
     lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
     settings = settings.updated({"seed": settings.seed if seed is None else seed, "lineup": lineup})
     settings = settings.updated({"relative": relative or settings.relative})
+    settings = settings.updated(
+        {"motion": motion or settings.motion, "pose_of": pose_of or settings.pose_of}
+    )
     model = api.train(recordings, settings, sources=sources, backbone=backbone, device=device)
     model.save(output)
     summary = model.manifest.summary
@@ -115,6 +120,8 @@ def predict(
     max_risk: options.MaxRisk = None,
     bias_allowance: options.Bias = None,
     fusion_horizon: options.Horizon = None,
+    motion: options.Motion = None,
+    pose_of: options.PoseOf = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -127,7 +134,7 @@ def predict(
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
 
     settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of
     )
     loaded, sources = (
         load_model(model),
@@ -161,11 +168,14 @@ def evaluate(
     relative: Annotated[
         bool, Option("--relative", help="With --topic, score its twist and not its pose.")
     ] = False,
+    watch: Annotated[float, Option(help="The seconds for which a pick may look.")] = 3.0,
     half_widths: options.HalfWidths = None,
     grasp: options.Grasp = None,
     max_risk: options.MaxRisk = None,
     bias_allowance: options.Bias = None,
     fusion_horizon: options.Horizon = None,
+    motion: options.Motion = None,
+    pose_of: options.PoseOf = None,
     device: options.Device = "auto",
     pose: options.Pose = None,
     features: options.Features = None,
@@ -180,7 +190,7 @@ def evaluate(
     from evidential_pose import LineupSettings, Sources, api, load_model
 
     settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of
     )
     sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
     if not topic and len(paths) < 2:
@@ -198,7 +208,7 @@ def evaluate(
     )
     if model:
         evaluation = api.evaluate(
-            model, paths[1:], settings, sources=sources, lineup=lineup, device=device
+            model, paths[1:], settings, sources=sources, lineup=lineup, device=device, watch=watch
         )
     else:
         evaluation = api.evaluate_topic(

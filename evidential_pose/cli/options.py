@@ -59,6 +59,10 @@ Bias = Annotated[
     Option(metavar="ACROSS ALONG RADIANS", help="The bias that `untrained` allows for."),
 ]
 Horizon = Annotated[int | None, Option(help="The messages that a filter remembers. [default: 60]")]
+Motion = Annotated[
+    str | None, Option(help="Whether the part rests in the fixed frame: still, moving or auto.")
+]
+PoseOf = Annotated[str | None, Option(help="Whose poses these are: object, robot or auto.")]
 MaxRisk = Annotated[float | None, Option(help="The highest accepted risk. [default: 0.05]")]
 
 
@@ -68,6 +72,8 @@ def takeover_settings(
     max_risk: float | None,
     bias_allowance: tuple[float, float, float] | None,
     fusion_horizon: int | None,
+    motion: str | None,
+    pose_of: str | None,
 ) -> "TakeoverSettings":
     """Return the default settings with the given options applied."""
     from evidential_pose.settings import TakeoverSettings
@@ -78,6 +84,8 @@ def takeover_settings(
         "tolerance.max_risk": max_risk,
         "bias_allowance": bias_allowance,
         "fusion_horizon": fusion_horizon,
+        "motion": motion,
+        "pose_of": pose_of,
     }
     return TakeoverSettings().updated({k: value for k, value in given.items() if value is not None})
 

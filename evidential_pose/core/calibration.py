@@ -1,49 +1,19 @@
 """Turn the network's terms into a pose and covariances that a Gaussian consumer can believe."""
 
 import math
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Record, Records, records
-from evidential_pose.core.prediction import PREDICTION, finish
+from evidential_pose.arrays import Floats
+from evidential_pose.core.features import Context
+from evidential_pose.core.network import Terms
+from evidential_pose.core.prediction import Prediction, blank_predictions, sum_terms
 from evidential_pose.geometry.ellipsoids import congruent
-from evidential_pose.geometry.rotations import (
-    Pose,
-    Vector,
-    conjugate,
-    dot,
-    plus,
-    pose_in,
-    rotate,
-    store,
-    vector_at,
-)
+from evidential_pose.geometry.rotations import Pose, dot, plus, pose_in, store, vector_at
 from evidential_pose.kernels import kernel
 from evidential_pose.model.calibration import Calibration
-
-ArrayT = TypeVar("ArrayT")
-
-
-@dataclass(frozen=True)
-class Terms(Generic[ArrayT]):
-    """What the network says of n frames, in float64. Matrices are along the error axes."""
-
-    point: ArrayT
-    """A graph gives the (n, 6) step from the anchor."""
-    noise: ArrayT
-    """The Student-t's scale matrix."""
-    evidential: ArrayT
-    """The variance of the mean under the last layer's posterior."""
-    propagated: ArrayT
-    """The variance of the mean under dropout."""
-    novelty: ArrayT
-    """(n, 1): one over the evidence."""
-    size: ArrayT
-    """(n, 1): the noise's mean log size."""
-    tail: ArrayT
-    """(n, 1): one over its degrees of freedom."""
+from evidential_pose.records import Records
 
 
 def scaled_terms(calibration: Calibration, terms: Terms[Floats]) -> tuple[Floats, Floats]:
@@ -55,12 +25,12 @@ def scaled_terms(calibration: Calibration, terms: Terms[Floats]) -> tuple[Floats
 
 
 def apply_calibration(
-    calibration: Calibration, places: Records, terms: Terms[Floats], free_axis: Floats
-) -> Records:
-    """Return predictions, for records with the track's fields from `anchor` on."""
-    predictions = records(len(places), PREDICTION)
-    given = terms.noise, terms.evidential, terms.propagated, terms.size, terms.tail
-    _apply(*calibration, *given, terms.point, terms.novelty, free_axis, places, predictions)
+    calibration: Calibration, contexts: Records[Any], terms: Terms[Floats]
+) -> Records[Prediction]:
+    """Return a prediction for each context, along the parent's axes."""
+    c, predictions = calibration, blank_predictions(len(contexts))
+    fitted, found = (c.familiar, c.fallback, c.usual_residual), (terms.point, terms.novelty)
+    _predict(*fitted, *found, *scaled_terms(calibration, terms), contexts, predictions)
     return predictions
 
 
@@ -93,93 +63,50 @@ def _scale(
 
 
 @kernel
-def _in_parent(place: Record, start: int, step: Vector) -> Vector:
-    """Return half a step, whose axes begin at `start`, along the parent's axes."""
-    axes = place.axes
-    return (
-        dot(vector_at(axes[start], start), step),
-        dot(vector_at(axes[start + 1], start), step),
-        dot(vector_at(axes[start + 2], start), step),
+def _stepped(context: Context, step: Floats) -> Pose:
+    """Return the pose that a (6,) step along the error axes leads to from the anchor."""
+    axes, along, about = context.axes, vector_at(step, 0), vector_at(step, 3)
+    translation = (
+        dot(vector_at(axes[0], 0), along),
+        dot(vector_at(axes[1], 0), along),
+        dot(vector_at(axes[2], 0), along),
     )
-
-
-@kernel
-def _in_body(place: Record, pose: Pose, step: Floats) -> tuple[Vector, Vector]:
-    translation, rotation = (
-        _in_parent(place, 0, vector_at(step, 0)),
-        _in_parent(place, 3, vector_at(step, 3)),
+    rotation = (
+        dot(vector_at(axes[3], 3), about),
+        dot(vector_at(axes[4], 3), about),
+        dot(vector_at(axes[5], 3), about),
     )
-    return rotate(conjugate(pose[1]), translation), rotate(conjugate(pose[1]), rotation)
+    return plus(pose_in(context.anchor), translation, rotation)
 
 
 @kernel
-def _locate(usual: Floats, places: Records, steps: Floats, out: Records) -> None:
-    """Fill in each pose, and how it stands to the input."""
-    departure = np.empty(6)
-    for n in range(len(out)):
-        place, one = places[n], out[n]
-        translation, rotation = vector_at(steps[n], 0), vector_at(steps[n], 3)
-        pose = plus(
-            pose_in(place.anchor), _in_parent(place, 0, translation), _in_parent(place, 3, rotation)
-        )
-        store(one.pose, pose)
-        if not place.roughness:  # There was no input pose.
-            continue
-        for i in range(6):
-            departure[i] = steps[n, i] - usual[i] - place.given[i]
-        store(one.departure, _in_body(place, pose, departure))
-        store(one.moved, _in_body(place, pose, place.moved))
-        if place.slipped:
-            one.slip[0], one.slip[1] = place.slip[0], place.slip[1]
-
-
-@kernel
-def _spread(
+def _predict(
     familiar: Floats,
     fallback: Floats,
-    novelty: Floats,
-    free_axis: Floats,
-    places: Records,
-    aleatoric: Floats,
-    epistemic: Floats,
-    out: Records,
-) -> None:
-    """Fill in the covariances, widened where the input is stranger than training's."""
-    scratch = np.empty((6, 6))
-    for n in range(len(out)):
-        place, one = places[n], out[n]
-        congruent(place.axes, aleatoric[n], one.aleatoric)
-        congruent(place.axes, epistemic[n], one.epistemic)
-        one.novelty = novelty[n, 0]
-        beyond = max(one.novelty - familiar[0], 0.0)
-        for i in range(6):
-            for j in range(6):
-                one.epistemic[i, j] += beyond * fallback[i, j]
-        finish(one, free_axis, scratch)
-
-
-@kernel
-def _apply(
-    weights: Floats,
-    coefficients: Floats,
-    size_range: Floats,
-    floor: Floats,
-    familiar: Floats,
-    fallback: Floats,
-    usual: Floats,
-    noise: Floats,
-    evidential: Floats,
-    propagated: Floats,
-    size: Floats,
-    tail: Floats,
+    usual_residual: Floats,
     steps: Floats,
     novelty: Floats,
-    free_axis: Floats,
-    places: Records,
-    out: Records,
+    aleatoric: Floats,
+    epistemic: Floats,
+    contexts: Records[Context],
+    out: Records[Prediction],
 ) -> None:
-    """The three in one call, which for a single frame costs more than their work."""
-    fitted = weights, coefficients, size_range, floor
-    aleatoric, epistemic = _scale(*fitted + (noise, evidential, propagated, size, tail))  # noqa: RUF005
-    _locate(usual, places, steps, out)
-    _spread(familiar, fallback, novelty, free_axis, places, aleatoric, epistemic, out)
+    """Fill in the poses and their terms. An input that is stranger than training's gets more."""
+    for n in range(len(out)):
+        context, one = contexts[n], out[n]
+        for i in range(6):
+            one.measured[i] = (
+                context.given[i] + usual_residual[i] if context.has_input else steps[n, i]
+            )
+        store(one.measured, _stepped(context, one.measured))
+        store(one.pose, _stepped(context, steps[n]))
+        store(one.camera, pose_in(context.camera))
+        one.novelty, one.fault = novelty[n, 0], context.fault
+        congruent(context.axes, aleatoric[n], one.aleatoric)
+        congruent(context.axes, epistemic[n], one.epistemic)
+        beyond, gains = max(one.novelty - familiar[0], 0.0), context.noise_gains
+        for i in range(6):
+            for j in range(6):
+                one.aleatoric[i, j] *= (1 + gains[i // 3]) * (1 + gains[j // 3])
+                one.epistemic[i, j] += beyond * fallback[i, j]
+        sum_terms(one)

@@ -6,11 +6,13 @@ its covariance grows by as much as such errors fail to average out within the fi
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Record, Records
+from evidential_pose.arrays import Floats
+from evidential_pose.core.prediction import Prediction
 from evidential_pose.geometry.ellipsoids import cholesky, squared_distance
 from evidential_pose.geometry.rotations import minus, pose_in, store
 from evidential_pose.kernels import kernel
 from evidential_pose.model.manifest import Caveat, Manifest
+from evidential_pose.records import Records
 
 MEMORY = 16
 """Frames over which the input's scatter about the output is averaged."""
@@ -25,7 +27,7 @@ class Fusion:
 
     def __init__(self, manifest: Manifest) -> None:
         self._gains, self._novelty_limit = manifest.fusion_gains, manifest.novelty_limit
-        self._unseen = np.array(manifest.normal.unseen)
+        self._unseen = np.array(manifest.monitoring.unseen_bias)
         self._drifts = Caveat.DRIFT in manifest.summary.caveats
         self._scatter, self._count = np.zeros((6, 6)), np.zeros(1)
         self._horizon = 0
@@ -40,8 +42,8 @@ class Fusion:
         lengths = 2 ** np.arange(len(gains))
         return float(max(horizon / lengths[-1], 1) * np.interp(horizon, lengths, gains))
 
-    def weigh(self, predictions: Records, horizon: int) -> None:
-        """Fill in each cross-checked prediction's terms for a filter, and whether to fuse it."""
+    def weigh(self, predictions: Records[Prediction], horizon: int) -> None:
+        """Fill in the measurement of each monitored prediction that a filter may fuse."""
         if horizon != self._horizon:
             self._horizon, self._gain = horizon, self.gain(horizon)
             self._lasting = max(horizon - self._gain, 0) * self._unseen
@@ -51,25 +53,18 @@ class Fusion:
 
 
 @kernel
-def _is_odd(one: Record) -> bool:
-    """Say whether the cross-check or the track has found anything, of whatever size."""
-    jumped = one.leap.any() or one.departure.any() or one.moved.any() or one.slip.any()
-    return bool(jumped or one.faults.any() or one.out_of_range or one.restarted or one.coasting)
-
-
-@kernel
 def _weigh(
     scatter: Floats,
     count: Floats,
     gain: float,
     lasting: Floats,
     novelty_limit: float,
-    predictions: Records,
+    predictions: Records[Prediction],
 ) -> None:
     scratch = np.empty((14, 6))
     total, factor, apart, white = scratch[:6], scratch[6:12], scratch[12], scratch[13]
     for one in predictions:
-        if not one.usable:
+        if not one.is_usable:
             continue
         store(apart, minus(pose_in(one.pose), pose_in(one.measured)))
         for i in range(6):
@@ -78,7 +73,9 @@ def _weigh(
         if not cholesky(total, factor):
             continue
         distance = squared_distance(factor, apart, white)
-        one.fusible = distance < OUTLIER and one.novelty <= novelty_limit and not _is_odd(one)
+        is_healthy = not (one.fault or one.weights.any() or one.novelty > novelty_limit)
+        if is_healthy and distance < OUTLIER:
+            store(one.fusion_pose, pose_in(one.measured))
         count[0] += 1
         rate, share = 1 / min(count[0], MEMORY), OUTLIER / max(distance, OUTLIER)
         for i in range(6):
@@ -89,4 +86,4 @@ def _weigh(
                 noise = gain * (one.aleatoric[i, j] + scatter[i, j] + product)
                 one.fusion_terms[0, i, j] = one.fusion_terms[0, j, i] = noise
                 one.fusion_terms[1, i, j] = one.fusion_terms[1, j, i] = gain * one.epistemic[i, j]
-            one.fusion_terms[0, i, i] += lasting[i]
+            one.fusion_terms[1, i, i] += lasting[i]

@@ -1,82 +1,109 @@
 """What a model says of one frame, before any tolerance is applied."""
 
 import math
+from collections.abc import Sequence
+from typing import Annotated, cast
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Record
+from evidential_pose.arrays import Floats
 from evidential_pose.geometry.ellipsoids import cholesky, congruent
-from evidential_pose.geometry.rotations import conjugate, pose_in, rotate, vector_at, write_matrix
+from evidential_pose.geometry.planar import UNMEASURED, mask_of
+from evidential_pose.geometry.rotations import conjugate, pose_in, rotate, vector_at, write_axes
 from evidential_pose.geometry.symmetry import FREE_VARIANCE
 from evidential_pose.kernels import kernel
+from evidential_pose.records import Floats2, Floats6, Floats7, Matrix6, Records, zeros
 
-PREDICTION = np.dtype(
-    [
-        ("pose", "f8", 7),
-        ("covariance", "f8", (6, 6)),  # This and its two terms are along the parent's axes.
-        ("aleatoric", "f8", (6, 6)),
-        ("epistemic", "f8", (6, 6)),
-        ("in_body", "f8", (6, 6)),  # The total along the object's axes, as are the next three.
-        ("moved", "f8", 6),  # How far the object went, if its track starts anew here.
-        # The cross-check leaves of these two only what is out of the ordinary.
-        ("departure", "f8", 6),  # From the input to the pose, less the bias.
-        ("leap", "f8", 6),  # From where the input was heading to where it is.
-        ("measured", "f8", 7),  # The input less its bias; the pose itself where there is no input.
-        ("slip", "f8", 2),  # Metres and radians by which the camera's pose jumped, if it did.
-        ("faults", "f8", 3),  # Metres of error, put down to its mount, focal length or stamps.
-        ("fusion_terms", "f8", (2, 6, 6)),  # Aleatoric and epistemic, for `measured` in a filter.
-        ("twist", "f8", 6),  # For odometry: the mean velocity over so many `seconds`.
-        ("twist_covariance", "f8", (6, 6)),
-        ("seconds", "f8"),
-        ("novelty", "f8"),
-        ("out_of_range", "f8"),  # The object's distance, if that is far from all of training's.
-        ("restarted", "?"),  # The input has landed at the identity, as in a new map.
-        ("coasting", "?"),  # It has none of the noise that it always had.
-        ("in_step", "?"),  # A robot's pose is one ordinary step from the last, however late.
-        ("fusible", "?"),
-        ("usable", "?"),
-    ],
-    align=True,
-)
+JUMP, RETURN, LAG, WANDER, FROZEN = RIVALS = tuple(range(5))
+"""Hypotheses that put the object elsewhere. They matter as far as the tolerance says."""
+MOUNT, SCALE, CLOCK, CAMERA_JUMP, NEW_MAP, OUT_OF_RANGE, BEHIND = range(1, 8)
+"""Faults that matter at any tolerance."""
+NO_STEP, TOO_SOON, RESET, STOPPED, DIVERGED = range(8, 13)
+"""Why a step of odometry is no motion of the robot's."""
+
+
+class Published:
+    """What a user may read of a prediction. What it lacks is NaN."""
+
+    pose: Floats7
+    covariance: Matrix6  # This and its two terms are along the parent's axes.
+    aleatoric: Matrix6
+    epistemic: Matrix6
+    camera: Floats7
+    fixed_pose: Floats7
+    fixed_terms: Annotated[Floats, 2, 6, 6]
+    fusion_pose: Floats7
+    fusion_terms: Annotated[Floats, 2, 6, 6]
+    twist: Floats6  # For odometry: the mean velocity over so many `seconds`.
+    twist_covariance: Matrix6
+    seconds: float
+
+
+class Prediction(Published):
+    """And what the later stages need."""
+
+    in_body: Matrix6  # The total along the object's axes, for the risk.
+    measured: Floats7  # The input less its bias; the pose itself where there is no input.
+    novelty: float
+    weights: Annotated[Floats, len(RIVALS)]  # The probability of each rival.
+    offsets: Annotated[Floats, len(RIVALS), 6]  # The step to it, along the object's axes.
+    fault: int
+    fault_size: float  # In metres.
+    speeds: Floats2  # Metres and radians in a second.
+    stride: Floats2  # And from one pose of a robot to the next.
+    in_step: bool  # A robot's pose is one ordinary step from the last, however late.
+    is_usable: bool
+
+
+_BLANK = zeros(Prediction)
+for _name in Published.__annotations__:
+    _BLANK[_name] = np.nan
+_BLANK_BYTES = bytearray(np.asarray(_BLANK).tobytes())
+
+
+def blank_predictions(count: int) -> Records[Prediction]:
+    """Return predictions of nothing, to be filled in."""
+    return cast("Records[Prediction]", np.frombuffer(_BLANK_BYTES * count, _BLANK.dtype))
+
+
+def mark_unmeasured(predictions: Records[Prediction], axes: Sequence[int]) -> None:
+    """Give all other axes the variance that says so. The risk, from `in_body`, leaves them out."""
+    if len(axes) < 6:
+        unmeasured = np.diag(UNMEASURED * ~mask_of(axes))
+        for name in ("covariance", "aleatoric", "twist_covariance"):
+            predictions[name] += unmeasured
+        for name in ("fixed_terms", "fusion_terms"):
+            predictions[name][:, 0] += unmeasured
 
 
 @kernel
-def is_usable(one: Record, factor: Floats) -> bool:
-    """Say whether a prediction is finite, with positive definite covariances."""
+def is_usable(one: Prediction, factor: Floats) -> bool:
+    """Say whether a prediction is finite, with positive definite terms."""
     return (
-        math.isfinite(one.pose.sum() + one.departure.sum() + one.novelty)
-        and cholesky(one.covariance, factor)
+        math.isfinite(one.pose.sum() + one.measured.sum() + one.novelty)
         and cholesky(one.aleatoric, factor)
         and cholesky(one.epistemic, factor)
-        and cholesky(one.in_body, factor)
     )
 
 
 @kernel
-def _sum_terms(one: Record) -> None:
+def sum_terms(one: Prediction) -> None:
+    """Fill in the total, and make all three exactly symmetric."""
     for i in range(6):
-        for j in range(6):
-            one.covariance[i, j] = one.aleatoric[i, j] + one.epistemic[i, j]
-
-
-@kernel
-def add_free_variance(one: Record, free_axis: Floats, times: float) -> None:
-    """Leave the turn about a continuous axis of symmetry open; with -1, take that back."""
-    free = rotate(pose_in(one.pose)[1], vector_at(free_axis, 0))
-    for i in range(3):
         for j in range(i + 1):
-            value = one.aleatoric[3 + i, 3 + j] + times * FREE_VARIANCE * free[i] * free[j]
-            one.aleatoric[3 + i, 3 + j] = one.aleatoric[3 + j, 3 + i] = value
-    _sum_terms(one)
+            one.aleatoric[j, i], one.epistemic[j, i] = one.aleatoric[i, j], one.epistemic[i, j]
+            one.covariance[i, j] = one.covariance[j, i] = one.aleatoric[i, j] + one.epistemic[i, j]
 
 
 @kernel
-def finish(one: Record, free_axis: Floats, into_body: Floats) -> None:
-    """Fill in the totals from the pose and the two terms. The last argument is 6x6 scratch."""
-    into_body[:] = 0.0
-    for start in (0, 3):
-        block = into_body[start : start + 3, start : start + 3]
-        write_matrix(conjugate(pose_in(one.pose)[1]), block)
-    _sum_terms(one)
-    congruent(into_body, one.covariance, one.in_body)
-    add_free_variance(one, free_axis, 1.0)
+def write_totals(one: Prediction, free_axis: Floats, axes: Floats) -> None:
+    """Fill in the total in the body. Then leave a continuous symmetry's rotation open."""
+    rotation = pose_in(one.pose)[1]
+    write_axes(conjugate(rotation), axes)
+    sum_terms(one)
+    congruent(axes, one.covariance, one.in_body)
+    free = rotate(rotation, vector_at(free_axis, 0))
+    for i in range(3):
+        for j in range(3):
+            one.aleatoric[3 + i, 3 + j] += FREE_VARIANCE * (free[i] * free[j])
+    sum_terms(one)

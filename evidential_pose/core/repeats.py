@@ -13,6 +13,8 @@ SAME, SAME_SHARE = 7e-5, 0.1
 The first is over the noise of float32 arithmetic, and under that of a tag seen by a camera."""
 STEP_RATE = 1 / 16
 """Of the running mean of the steps' logarithms."""
+BRAKING, BRAKING_TIME = 1.0, 0.25
+"""A robot that stands now has made at most these m/s for each second looked back, over so many."""
 TICK = 0.01
 """Periods by which a stamp must advance to count as new."""
 
@@ -22,6 +24,7 @@ class Repeats:
 
     def __init__(self, period: float) -> None:
         self._known: deque[tuple[float, ...]] = deque(maxlen=KEPT)
+        self._stamps_ns: deque[int] = deque(maxlen=KEPT)
         self._log_step, self._same = 0.0, SAME
         self._tick_ns, self._stamp_ns = TICK * period * NS_PER_SECOND, -math.inf
         self.values = self.stamps = 0
@@ -42,4 +45,15 @@ class Repeats:
             self._log_step += rate * (math.log(step) - self._log_step)
             self._same = min(SAME, SAME_SHARE * math.exp(self._log_step))
         known.append(point)
+        self._stamps_ns.append(stamp_ns)
         self.values = 0
+
+    @property
+    def could_stop(self) -> bool:
+        """Whether the last new poses were slow enough for a robot to have parked since."""
+        seconds = metres = 0.0
+        for stamp_ns, pose in zip(reversed(self._stamps_ns), reversed(self._known), strict=True):
+            if seconds < BRAKING_TIME:
+                seconds = (self._stamps_ns[-1] - stamp_ns) / NS_PER_SECOND
+                metres = math.dist(pose[:3], self._known[-1][:3])
+        return metres <= BRAKING * max(seconds, BRAKING_TIME) * seconds

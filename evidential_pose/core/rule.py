@@ -1,20 +1,19 @@
-"""The untrained model's task: a fixed rule on the track, in the place of a network."""
+"""The untrained model: a fixed rule on the track, in the context of a network."""
 
 import math
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Floats, Record, Records, Singles
-from evidential_pose.core.calibration import Terms, apply_calibration
-from evidential_pose.core.tasks import OUTPUTS, Correct, View
-from evidential_pose.frames import Frames
+from evidential_pose.arrays import Floats, Singles
+from evidential_pose.core.assumptions import ROBOT_RANGE
+from evidential_pose.core.features import Context, Features
+from evidential_pose.core.network import Network, Terms, zero_terms
 from evidential_pose.geometry.ellipsoids import cholesky, congruent
-from evidential_pose.geometry.planar import UNKNOWN
-from evidential_pose.geometry.poses import IN_VIEW
+from evidential_pose.geometry.planar import UNKNOWN, UNMEASURED
 from evidential_pose.geometry.rotations import length, vector_at
 from evidential_pose.kernels import kernel
-from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.untrained import FIRST_NOISE, UNITS
+from evidential_pose.records import Records
 
 NOISE_SPAN = 16
 """Poses whose second differences show the white noise."""
@@ -33,48 +32,37 @@ BY_CHANCE = 2.0
 """Times the noise. A still object's velocity suggests so much lag."""
 OUTLYING = 4.0
 """Times the noise and the lag. An input so far from the mean is passed over, even in motion."""
-OTHER_RANGE = 1.0
-"""Metres that stand for the range of a pose that no camera sees, such as a robot's."""
 
 
-class Rule(Correct):
+class Rule(Network):
     """Serves a span's robust mean, or the input where that mean would lag."""
 
-    def view(self, frames: Frames) -> View:
-        view = super().view(frames)
-        given = np.zeros((len(frames), 36)) if frames.covariances is None else frames.covariances
-        return view._replace(inputs=view.inputs | {"covariance": given.reshape(-1, 6, 6)})
-
-    def predict(self, view: View, outputs: Arrays, calibration: Calibration) -> Records:
-        terms = {name: np.zeros((len(view.places), *shape)) for name, shape in OUTPUTS.items()}
-        marks = view.inputs
-        _apply(
-            view.places,
-            marks["candidates"].copy(),
-            marks["spans"].copy(),
-            marks["velocity"].copy(),
-            marks["ages"].copy(),
-            marks["past"].copy(),
-            marks["covariance"].copy(),
-            np.array(self.settings.bias_allowance),
-            terms["point"],
-            terms["noise"],
-            terms["evidential"],
-        )
-        return apply_calibration(calibration, view.places, Terms(**terms), self._symmetry.free_axis)
+    def __call__(self, features: Features) -> Terms[Floats]:
+        inputs, contexts = features
+        terms, allowance = zero_terms(len(contexts)), np.array(self.assumptions.bias_allowance)
+        past = inputs["past"].copy(), inputs["ages"].copy(), inputs["velocity"].copy()
+        means = inputs["candidates"].copy(), inputs["spans"].copy()
+        reported = inputs.get("covariance", np.zeros((len(contexts), 36)))
+        found = terms.point, terms.noise, terms.evidential
+        _apply(contexts, *means, *past, reported, allowance, self.assumptions.is_robot, *found)
+        return terms
 
 
 @kernel
-def _add_reported(place: Record, reported: Floats, noise: Floats) -> None:
-    """Add the message's own covariance, on the axes for which it has one."""
+def _add_reported(context: Context, reported: Floats, noise: Floats, bias: Floats) -> None:
+    """Add the message's own covariance where it has one, and leave open what it calls unknown."""
     is_reported = np.array([0 < reported[i, i] < UNKNOWN for i in range(6)])
-    kept, turned = np.zeros((6, 6)), np.empty((6, 6))
+    kept, rotated = np.zeros((6, 6)), np.empty((6, 6))
     for i in range(6):
         for j in range(6):
             kept[i, j] = reported[i, j] if is_reported[i] and is_reported[j] else 1e-18 * (i == j)
-    if is_reported.any() and cholesky(kept, turned):
-        congruent(place.axes.T, kept, turned)
-        noise += turned
+    if is_reported.any() and cholesky(kept, rotated):
+        congruent(context.axes.T, kept, rotated)
+        noise += rotated
+    for k in range(6):
+        for i in range(6 * (reported[k, k] >= UNKNOWN)):
+            for j in range(6):
+                bias[i, j] += UNMEASURED * (context.axes[k, i] * context.axes[k, j])
 
 
 @kernel
@@ -89,24 +77,25 @@ def _white(past: Singles, count: int, first: float) -> float:
 
 @kernel
 def _apply(
-    places: Records,
+    contexts: Records[Context],
     candidates: Singles,
     spans: Singles,
-    velocities: Singles,
-    ages: Singles,
     past: Singles,
+    ages: Singles,
+    velocities: Singles,
     reported: Floats,
     allowance: Floats,
+    is_robot: bool,
     points: Floats,
     noise: Floats,
     bias: Floats,
 ) -> None:
-    for n in range(len(places)):
-        place, count = places[n], math.exp(spans[n, SHORT, 5])
-        age, position = ages[n, 0, : round(count)].mean(), vector_at(place.anchor, 0)
-        seen = 1 + (ages[n, 0] > 0).sum()
-        known = min(seen, NOISE_SPAN)
-        distance = length(position) if position[2] > IN_VIEW * length(position) else OTHER_RANGE
+    for n in range(len(contexts)):
+        context, count = contexts[n], math.exp(spans[n, SHORT, 5])
+        age, position = ages[n, 0, : round(count)].mean(), vector_at(context.anchor, 0)
+        poses = 1 + (ages[n, 0] > 0).sum()
+        known = min(poses, NOISE_SPAN)
+        distance = ROBOT_RANGE if is_robot else length(position)
         usual = (USUAL_BIAS[0] * distance) ** 2, (USUAL_BIAS[1] * distance) ** 2, USUAL_BIAS[2] ** 2
         along, excess = math.exp(spans[n, LONG, 1]) * UNITS[1] ** 2, 0.0
         for group, (start, end) in enumerate(((0, 2), (2, 3), (3, 6))):
@@ -122,9 +111,9 @@ def _apply(
             excess += own / usual[group] / 3
             for i in range(start, end):
                 points[n, i] = (1 - moves) * candidates[n, i, 1 + SHORT]
-                noise[n, i, i] = own + YOUNG / seen * usual[group]
+                noise[n, i, i] = own + YOUNG / poses * usual[group]
                 bias[n, i, i] = (allowance[group] * (distance if group < 2 else 1.0)) ** 2 + 1e-12
         lost = min(max(excess / LOST_FROM - 1, 0.0), 1.0) ** 2
         for i, group in enumerate((0, 0, 1, 2, 2, 2)):
             noise[n, i, i] += lost * LOST[group] * usual[group]
-        _add_reported(place, reported[n], noise[n])
+        _add_reported(context, reported[n].reshape(6, 6), noise[n], bias[n])

@@ -7,7 +7,7 @@ import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.core.repeats import Repeats
-from evidential_pose.frames import Frame, pose_fault
+from evidential_pose.frames import Frame, Frames, pose_fault
 from evidential_pose.limits import (
     LOOP_NS,
     MAX_FEATURE,
@@ -23,6 +23,10 @@ TILTED = 1e-4
 """Of a quaternion. A planar estimator has no roll or pitch at all."""
 LONGEST_LENS = 100.0
 """Image sizes. Intrinsics that add up to more are in pixels."""
+FURTHEST = 100.0
+"""Metres at which a camera finds an object."""
+PLACEHOLDER = np.eye(6).ravel()
+"""A covariance that an estimator writes when it has none."""
 BAD_STAMP = Reason(Kind.INVALID, "the stamp is beyond what ROS can hold")
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
@@ -42,10 +46,18 @@ class Validator:
     def __init__(self, trained: InputDescription) -> None:
         self._trained, self._feature_count = trained, len(trained.feature_names)
         self._takes_pose = trained.takes_pose
+        self.is_robot = False
+        self._has_camera: bool | None = None if trained.is_untrained else bool(trained.camera_type)
         self._stamp_ns: int | None = None
         self._position: Sequence[float] | None = None
         self._child, self._repeats = trained.child_frame_id, Repeats(trained.period)
         self._stuck_after = max(STUCK_FRAMES, STUCK_SECONDS / trained.period)
+
+    def check(self, frames: Sequence[Frame]) -> tuple[list[Frame | Reason], Frames | None]:
+        """Return each frame or its refusal, and the frames that passed, in columns."""
+        checked = list(map(self, frames))
+        passed = [frame for frame in checked if isinstance(frame, Frame)]
+        return checked, Frames.of(passed) if passed else None
 
     def __call__(self, frame: Frame) -> Frame | Reason:
         """Return the streams that the model takes, with the image shrunk, or else the refusal."""
@@ -67,7 +79,9 @@ class Validator:
                 return fault
         if self._stamp_ns is not None and 0 < self._stamp_ns - stamp_ns <= LOOP_NS:
             return LATE
-        if trained.camera_type and (fault := self._check_camera(camera := frame.camera)):
+        if self._has_camera is None:  # The first frame shows whether this stream has one.
+            self._has_camera = frame.camera is not None
+        if self._has_camera and (fault := self._check_camera(camera := frame.camera)):
             return fault
         if size and image is not None:
             image = size.shrink(image)
@@ -82,15 +96,17 @@ class Validator:
             reported = np.zeros(36) if given is None else np.ravel(given)
             if reported.shape != (36,):
                 return Reason(Kind.INVALID, f"the covariance has {reported.size} numbers, not 36")
-            passed = passed._replace(covariance=reported.astype(np.float64))
+            is_supplied = given is not None and not np.array_equal(reported, PLACEHOLDER)
+            passed = passed._replace(covariance=reported * float(is_supplied))
         self._stamp_ns, self._position = frame.stamp_ns, None if pose is None else pose[:3]
         repeats.add(frame.stamp_ns, watched(passed))
         if repeats.stamps >= self._stuck_after:
             detail = f"the stamps have stopped advancing, at {frame.stamp_ns / NS_PER_SECOND:.3f} s"
             return Reason(Kind.STALE, detail)
         repeated = 0 if trained.frozen_after is None else repeats.values
-        if repeated and repeated + 1 >= (trained.frozen_after or 0):
-            return Reason(Kind.FROZEN, f"{trained.frozen_after} or more like inputs in a row")
+        is_parked = self.is_robot and repeats.could_stop
+        if repeated and repeated + 1 >= (trained.frozen_after or 0) and not is_parked:
+            return Reason(Kind.REPEATING, f"{trained.frozen_after} or more like inputs in a row")
         return passed._replace(repeated=True) if repeated or repeats.stamps else passed
 
     def _check_pose(self, frame: Frame) -> Reason:
@@ -101,6 +117,13 @@ class Validator:
             return fault
         if not any(frame.pose[:3]) and self._is_far_from_origin():
             return Reason(Kind.LOST, "the position is exactly 0")
+        if (
+            trained.is_untrained
+            and "optical" in frame.frame_id
+            and not 0 < frame.pose[2] < FURTHEST
+        ):
+            cause = "as if in millimetres" if frame.pose[2] > 0 else "behind the camera"
+            return Reason(Kind.INVALID, f"z is {frame.pose[2]:g} m, {cause}")
         if trained.is_planar and math.hypot(*frame.pose[3:5]) > TILTED:
             return Reason(Kind.INVALID, "the pose is tilted, but the model's estimator was planar")
         if trained.frame_id and frame.frame_id not in ("", trained.frame_id):

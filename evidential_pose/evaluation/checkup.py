@@ -17,6 +17,8 @@ from evidential_pose.reasons import Kind
 from evidential_pose.recordings import Recording
 from evidential_pose.settings import Tolerance
 
+CAMERA_FAULTS = (Kind.MISCALIBRATED, Kind.WANDERING)
+
 
 class Checkup:
     """Collects what the flag did, and what the views say of the camera."""
@@ -24,7 +26,6 @@ class Checkup:
     def __init__(self, model: Model, tolerance: Tolerance) -> None:
         tracking = model.manifest.tracking
         self._tolerance, self._sees_views = tolerance, bool(tracking and tracking.follows_camera)
-        self._is_untrained = model.manifest.inputs.is_untrained
         self._names: list[str] = []
         self._warnings = [f"of the model: {CAVEATS[c]}" for c in model.manifest.summary.caveats]
         self._kinds: Counter[str] = Counter()
@@ -35,7 +36,7 @@ class Checkup:
         """Take a recording's estimates, which come in order."""
         self._names.append(str(recording.path))
         self._warnings += [f"{recording.path}: {note}" for note in recording.notes]
-        self._sees_views |= self._is_untrained and recording.frames.cameras is not None
+        self._sees_views &= recording.frames.cameras is not None
         self._seconds += np.diff(recording.frames.stamps_ns).clip(0).sum() / NS_PER_SECOND
         for estimates in chunks:
             self._actions += estimates.actions
@@ -65,5 +66,5 @@ class Checkup:
 
 def camera_fault(estimates: Estimates) -> str:
     """Return what the last of these estimates that names a fault of the camera says."""
-    faults = (r.detail for r in reversed(estimates.reasons) if r.kind is Kind.MISCALIBRATED)
+    faults = (r.detail for r in reversed(estimates.reasons) if r.kind in CAMERA_FAULTS)
     return next(faults, "")

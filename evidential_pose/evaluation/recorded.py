@@ -142,6 +142,7 @@ def _estimates(
         estimates = Estimates.refused(stamps)
         for name in {"aleatoric", "epistemic"} & beside.keys():
             getattr(estimates, name)[:] = beside[name][:, 7:].reshape(-1, 6, 6)
+        estimates.poses[:], estimates.covariance[:] = pose, matrices
         if relative:
             estimates.twists[:], estimates.twist_seconds[:] = lead.values[rows, :6], seconds
             estimates.twist_covariance[:] = matrices
@@ -152,8 +153,6 @@ def _estimates(
             actions=[
                 patience.note(r, waits, t) for r, t in zip(reasons, stamps.tolist(), strict=True)
             ],
-            poses=pose,
-            covariance=matrices,
         )
 
 

@@ -12,7 +12,7 @@ from evidential_pose.kernels import kernel
 from evidential_pose.limits import MAX_POSITION, NEAR_ORIGIN, QUATERNION_SLACK
 
 IDENTITY = np.array([0.0, 0, 0, 0, 0, 0, 1])
-IN_VIEW, SIGHT = 0.5, 20.0
+IN_VIEW, FURTHEST_SEEN = 0.5, 20.0
 """The cosine of the widest angle from a camera's axis, and the metres that it finds objects at."""
 
 
@@ -141,10 +141,13 @@ def is_pose(poses: Floats) -> Bools:
 
 
 def is_seen_by_camera(poses: Floats) -> bool:
-    """Say whether (n, 7) poses are those of an object in front of a camera, whose z looks ahead."""
+    """Say whether (n, 7) poses are an object's before a camera, whichever axis looks ahead."""
     ranges = np.linalg.norm(poses[:, :3], axis=1)
-    ahead = (poses[:, 2] > IN_VIEW * ranges).mean() > 0.9
-    return bool(ahead and np.quantile(ranges, 0.01) > NEAR_ORIGIN and np.median(ranges) < SIGHT)
+    forward = np.median(poses[:, :3], 0)
+    ahead = (poses[:, :3] @ forward > IN_VIEW * ranges * np.linalg.norm(forward)).mean() > 0.9
+    return bool(
+        ahead and np.quantile(ranges, 0.01) > NEAR_ORIGIN and np.median(ranges) < FURTHEST_SEEN
+    )
 
 
 def robust_mean(poses: Floats) -> Floats:

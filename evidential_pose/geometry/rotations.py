@@ -2,16 +2,18 @@
 
 import math
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Floats, Singles
 from evidential_pose.kernels import kernel
 
 Vector = tuple[float, float, float]
 Quaternion = tuple[float, float, float, float]
 Pose = tuple[Vector, Quaternion]
+Step = tuple[Vector, Vector]
+"""A translation and a rotation vector."""
 
 NO_ROTATION = (0.0, 0.0, 0.0, 1.0)
 SMALL = 0.01
-"""The squared tangent of half a turn of 0.2 rad."""
+"""The squared tangent of half of 0.2 rad."""
 TINY = 1e-150
 """Keeps a quotient finite. Its square is still a float64."""
 
@@ -29,8 +31,8 @@ def pose_in(row: Floats) -> Pose:
 
 
 @kernel
-def store(row: Floats, pair: tuple[Vector, Vector] | Pose) -> None:
-    """Write a pose, or a shift and a rotation vector, into a row."""
+def store(row: Floats | Singles, pair: Step | Pose) -> None:
+    """Write a pose, or a step, into a row."""
     for index, value in enumerate(pair[0] + pair[1]):
         row[index] = value
 
@@ -99,7 +101,7 @@ def multiply(a: Quaternion, b: Quaternion) -> Quaternion:
 
 @kernel
 def rotate(q: Quaternion, v: Vector) -> Vector:
-    """Return the turned vector."""
+    """Return the rotated vector."""
     return added(v, cross(q[:3], added(cross(q[:3], v), v, q[3])), 2.0)
 
 
@@ -126,7 +128,7 @@ def log(q: Quaternion) -> Vector:
 
 @kernel
 def arc(start: Vector, end: Vector) -> Quaternion:
-    """Return the shortest turn from one unit vector to another."""
+    """Return the shortest rotation from one unit vector to another."""
     x, y, z = cross(start, end)
     w = 1 + dot(start, end)
     if w < 1e-12:  # They are opposite, so half a turn about any axis across them will do.
@@ -143,6 +145,14 @@ def write_matrix(q: Quaternion, matrix: Floats) -> None:
 
 
 @kernel
+def write_axes(q: Quaternion, matrix: Floats) -> None:
+    """Fill in the 6x6 matrix that rotates both blocks of a step."""
+    matrix[:] = 0.0
+    write_matrix(q, matrix[:3, :3])
+    write_matrix(q, matrix[3:, 3:])
+
+
+@kernel
 def compose(a: Pose, b: Pose) -> Pose:
     """Return a b: the pose b, which is given in a's frame, in a's parent."""
     return added(a[0], rotate(a[1], b[0]), 1.0), multiply(a[1], b[1])
@@ -155,14 +165,14 @@ def inverse(a: Pose) -> Pose:
 
 
 @kernel
-def minus(target: Pose, pose: Pose) -> tuple[Vector, Vector]:
-    """Return the shift and the turn from a pose to a target, along the parent's axes."""
+def minus(target: Pose, pose: Pose) -> Step:
+    """Return the step from a pose to a target, along the parent's axes."""
     return added(target[0], pose[0], -1.0), log(multiply(target[1], conjugate(pose[1])))
 
 
 @kernel
 def plus(pose: Pose, translation: Vector, rotation: Vector) -> Pose:
-    """Return the pose that lies this shift and turn away, along the parent's axes."""
+    """Return the pose that lies this step away, along the parent's axes."""
     return added(pose[0], translation, 1.0), multiply(exp(rotation), pose[1])
 
 
@@ -171,3 +181,10 @@ def between(start: Pose, end: Pose, share: float) -> Pose:
     """Return the pose at this share of the way."""
     translation, rotation = minus(end, start)
     return plus(start, scaled(translation, share), scaled(rotation, share))
+
+
+@kernel
+def by_group(translation: Vector, rotation: Vector, ray: Vector) -> Vector:
+    """Return a step's mean square for one axis: across a unit ray, along it, and in rotation."""
+    along = dot(translation, ray) ** 2
+    return max(dot(translation, translation) - along, 0.0) / 2, along, dot(rotation, rotation) / 3

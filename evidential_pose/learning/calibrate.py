@@ -10,7 +10,8 @@ from scipy.optimize import minimize
 from scipy.special import betaln, chdtri
 
 from evidential_pose.arrays import Floats, Ints
-from evidential_pose.core.calibration import Terms, scaled_terms
+from evidential_pose.core.calibration import scaled_terms
+from evidential_pose.core.network import Terms
 from evidential_pose.geometry.ellipsoids import Ellipsoids, ellipsoids
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.manifest import Predictive

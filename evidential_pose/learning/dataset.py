@@ -1,4 +1,4 @@
-"""From recordings to runs with a truth, through the same screen that the node uses."""
+"""From recordings to runs with a truth, through the same validator that the node uses."""
 
 import itertools
 import logging
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
+from evidential_pose.core.assumptions import names_a_robot
 from evidential_pose.core.repeats import Repeats
 from evidential_pose.core.validate import Validator, watched
 from evidential_pose.errors import TrainingError
@@ -51,7 +52,7 @@ logger = logging.getLogger("evidential_pose")
 
 
 class Run(NamedTuple):
-    """The frames of one recording that pass the screen."""
+    """The frames of one recording that pass the validator."""
 
     frames: Frames
     truth: Floats
@@ -95,6 +96,8 @@ class Dataset(NamedTuple):
     names: dict[str, str]
     """The recordings' names by fingerprint."""
     caveats: tuple[Caveat, ...]
+    names_a_robot: bool
+    """The messages say that the poses are a robot's."""
 
 
 def beginnings(runs: Sequence[Run]) -> list[Run]:
@@ -112,7 +115,7 @@ def build_dataset(
     like: InputDescription | None = None,
     backbone: str = "",
 ) -> Dataset:
-    """Screen the frames, as a model of these inputs would if one is given, and add the truth."""
+    """Validate the frames, as a model of these inputs would if one is given, and add the truth."""
     # A recording given twice would sit in two folds, and flatter the calibration.
     unique = {recording.fingerprint(): recording for recording in recordings}
     recordings = list(unique.values())
@@ -156,6 +159,7 @@ def build_dataset(
         [named[path] for path in wrong],
         {key: r.path.name for key, r in unique.items()},
         tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in aligned)),
+        names_a_robot(next(iter(recordings[0].frames))),
     )
 
 
@@ -249,7 +253,9 @@ def _validated(recording: Recording, truth: Floats, description: InputDescriptio
         cameras=frames.cameras,
         covariances=frames.reported(description.is_relative) if description.reported else None,
     )
-    if description.is_relative and passed.any():  # The task passes over a pose that comes too soon.
+    if (
+        description.is_relative and passed.any()
+    ):  # The track passes over a pose that comes too soon.
         gaps = np.diff(frames.stamps_ns[passed], prepend=-(2**62)) / NS_PER_SECOND
         passed[passed] = (gaps < 0) | (gaps >= SHORTEST * description.period)
     if not passed.any():
@@ -304,7 +310,7 @@ def _describe(
     relative, planar = settings.relative, all(map(_is_planar, recordings))
     frozen_after = _frozen_after(repeats := _repeats(recordings, period), recordings)
     if relative and (planar or max(repeats, default=0) >= LEAST_FROZEN):
-        frozen_after = None  # Wheels that stand give one pose. The task tells that from a freeze.
+        frozen_after = None  # Wheels that stand give one pose. The track tells that from a freeze.
     is_far = not (relative or (np.linalg.norm(truth[:, :3], axis=1) < NEAR_ORIGIN).any())
     return InputDescription(
         sources=first.sources,

@@ -1,18 +1,18 @@
 """Measure how far the errors of `~/pose_fusion` fail to average out. No torch."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtri
 
-from evidential_pose.arrays import Floats, Records
-from evidential_pose.core.crosscheck.crosscheck import CrossCheck
+from evidential_pose.arrays import Floats
 from evidential_pose.core.fusion import Fusion
+from evidential_pose.core.prediction import Prediction
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import fused_distances
 from evidential_pose.learning.dataset import BLOCK, Run
-from evidential_pose.model.file import Model
+from evidential_pose.model.manifest import Manifest
+from evidential_pose.records import Records
 
 LEVEL = 0.96
 """Of the weighted means. Long ones are few, so the level is a little over the 95% that is meant."""
@@ -23,19 +23,18 @@ NEW_RUN = 12.0
 run's may well exceed all of a few, so with k runs that part is added this over k times more."""
 
 
-def with_fusion(model: Model, runs: Sequence[Run], predictions: Records) -> Model:
-    """Return the model with its gains, from held-out predictions, which it amends in place."""
-    manifest = model.manifest.model_copy(update={"fusion_gains": ()})
-    check, fusion, inputs = CrossCheck(manifest), Fusion(manifest), manifest.inputs
+def fusion_gains(
+    manifest: Manifest, runs: Sequence[Run], predictions: Records[Prediction]
+) -> tuple[float, ...]:
+    """Return the gains, from monitored predictions for the runs' frames that have a truth."""
+    fusion, inputs = Fusion(manifest.model_copy(update={"fusion_gains": ()})), manifest.inputs
     lengths = [2**power for power in range(BLOCK.bit_length())]
     found, start = [], 0
     for run in (run.select(run.known) for run in runs):
         part = predictions[start : (start := start + len(run.truth))]
-        check.reset()
         fusion.reset()
-        check.amend(run.frames, part)
         fusion.weigh(part, 1)
-        sent = part["fusible"]
+        sent = np.isfinite(part["fusion_pose"][:, 0])
         measured, covariances = part["measured"][sent], part["fusion_terms"].sum(1)[sent]
         errors = poses.error(inputs.symmetry().nearest(run.truth[sent], measured), measured)
         found.append(fused_distances(errors, covariances, inputs.axes, lengths))
@@ -45,8 +44,7 @@ def with_fusion(model: Model, runs: Sequence[Run], predictions: Records) -> Mode
             break
         gains.append(np.nanquantile(distances, LEVEL) / chdtri(len(inputs.axes), 0.05) + 1e-9)
     counts = np.array([run.known.sum() for run in runs])
-    fitted = {"fusion_gains": tuple(_with_margin(gains, counts / counts.sum()).tolist())}
-    return replace(model, manifest=manifest.model_copy(update=fitted))
+    return tuple(_with_margin(gains, counts / counts.sum()).tolist())
 
 
 def _with_margin(measured: Sequence[float], shares: Floats) -> Floats:

@@ -3,19 +3,22 @@
 import itertools
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from evidential_pose.arrays import Floats, Records
+from evidential_pose.arrays import Floats
 from evidential_pose.core.track.features import axes_of
 from evidential_pose.core.track.records import LASTING
 from evidential_pose.core.track.track import Track
+from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.learning.constant import MIN_STD, fit_constant, steady_bias
 from evidential_pose.learning.dataset import Run, beginnings
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import AXES, Axes, Span, Tracking
+from evidential_pose.records import Records, joined
 
 SPANS = (
     Span(size=6, stride=1, jitter_power=0, parallax=1),
@@ -35,7 +38,7 @@ JITTER_MEMORY = 8
 LONGEST_MEMORY = 120.0
 """Seconds. With a camera, a track outlasts a look at something else."""
 MOVE_LEVEL, MOVE_MARGIN, LEAST_MOVE = 0.99, 1.5, 4.0
-"""A limit is this margin over this quantile of the recorded shifts, and at least so many steps."""
+"""A limit is this margin over this quantile of the displacements, and at least so many steps."""
 CONFIRM_LEVEL, CONFIRM_MARGIN = 0.999, 3.0
 """The same for confirming a move, which cannot be undone."""
 JUMP_LEVEL, JUMP_MARGIN, LEAST_JUMP = 0.999, 2.0, 3.0
@@ -65,16 +68,18 @@ def fit_tracking(runs: Sequence[Run], inputs: InputDescription) -> Tracking:
     )
     tracking = _with_parallax(runs, inputs, tracking)
     # A move is confirmed only after it was suspected, so the limits are found in turn.
-    places, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.move_limits)
-    found = MOVE_MARGIN * np.quantile(places["translations"], MOVE_LEVEL, 0)
+    contexts, limits = _tracked(runs, inputs, tracking)[1], np.array(tracking.move_limits)
+    found = MOVE_MARGIN * np.quantile(contexts["moves"], MOVE_LEVEL, 0)
     limits[:-1] = found[:-1].clip(LEAST_MOVE)
     step = np.sqrt([2 * units[0] ** 2 + units[1] ** 2, 3 * units[2] ** 2])
-    jumps = (JUMP_MARGIN * np.quantile(places["slip"], JUMP_LEVEL, 0)).clip(LEAST_JUMP * step)
+    jumps = (JUMP_MARGIN * np.quantile(contexts["camera_jump"], JUMP_LEVEL, 0)).clip(
+        LEAST_JUMP * step
+    )
     tracking = _with(tracking, move_limits=limits.tolist(), camera_jump_limits=jumps.tolist())
-    candidates, places = _tracked(runs, inputs, tracking)
-    found = CONFIRM_MARGIN * np.quantile(places["translations"], CONFIRM_LEVEL, 0)
+    candidates, contexts = _tracked(runs, inputs, tracking)
+    found = CONFIRM_MARGIN * np.quantile(contexts["moves"], CONFIRM_LEVEL, 0)
     limits[-1] = found[-1].clip(LEAST_MOVE)
-    anchor, anchors, errors = _anchor(runs, inputs, candidates, places)
+    anchor, anchors, errors = _anchor(runs, inputs, candidates, contexts)
     counts = [int(run.known.sum()) for run in runs]
     kinds = [kind for kind in AXES if not (inputs.is_planar and kind == "ray")]  # Rays lean.
     axes, forward = _axes(anchors, errors, sum(counts) ** 2 / sum(n * n for n in counts), kinds)
@@ -93,8 +98,8 @@ def _with_parallax(runs: Sequence[Run], inputs: InputDescription, tracking: Trac
     for multiple in PARALLAXES:
         longer = [s.model_copy(update={"parallax": multiple * s.parallax}) for s in SPANS[2:]]
         options.append(_with(tracking, spans=[*SPANS[:2], *longer]))
-        candidates, places = _tracked(runs, inputs, options[-1])
-        lasting = places["anchor"][:, :3, None] + candidates[:, :3, -1 - LASTING : -1]
+        candidates, contexts = _tracked(runs, inputs, options[-1])
+        lasting = contexts["anchor"][:, :3, None] + candidates[:, :3, -1 - LASTING : -1]
         errors.append(np.linalg.norm(truth - lasting, axis=1))
     # Adding a large error keeps gains on frames that were good anyway from deciding.
     losses = np.nanmean(np.log(errors + np.nanquantile(errors[0], 0.75) + MIN_STD), (1, 2))
@@ -171,26 +176,26 @@ def _axes(
 
 def _tracked(
     runs: Sequence[Run], inputs: InputDescription, tracking: Tracking
-) -> tuple[Floats, Records]:
-    """Return the candidates and the places of every frame."""
-    candidates, places = [], []
+) -> tuple[Floats, Records[Any]]:
+    """Return the candidates and the contexts of every frame."""
+    candidates, contexts = [], []
     for run in runs:
-        marks, found = Track(tracking, inputs).add(
-            run.frames.stamps_ns, run.given, run.frames.cameras
+        features, found = Track(tracking, inputs).add(
+            Frames(run.frames.stamps_ns, run.given, cameras=run.frames.cameras)
         )
-        candidates.append(marks["candidates"].copy())
-        places.append(found)
-    return np.concatenate(candidates), np.concatenate(places)
+        candidates.append(features["candidates"].copy())
+        contexts.append(found)
+    return np.concatenate(candidates), joined(contexts)
 
 
 def _anchor(
-    runs: Sequence[Run], inputs: InputDescription, candidates: Floats, places: Records
+    runs: Sequence[Run], inputs: InputDescription, candidates: Floats, contexts: Records[Any]
 ) -> tuple[int, Floats, Floats]:
     """Return the best of the candidates that follow a move at once, its poses and its errors."""
     truth = np.concatenate([run.truth for run in runs])
     known = np.isfinite(truth[:, 0])
     steps = candidates[known, :, : 1 + len(SPANS) - LASTING].transpose(2, 0, 1)
-    options = poses.moved(places["anchor"][known], steps)
+    options = poses.moved(contexts["anchor"][known], steps)
     errors = poses.error(inputs.symmetry().nearest(truth[known], options), options)
     sizes = np.linalg.norm(errors.reshape(len(options), -1, 3), axis=2)
     best = int(np.log(sizes + MIN_STD).mean(1).argmin())

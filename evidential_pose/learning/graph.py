@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.image_encoder import IMAGE_FEATURES, SmallEncoder
 from evidential_pose.learning.scaling import Scaling
 

@@ -12,7 +12,7 @@ from scipy.special import expit, logit, ndtri
 
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry.symmetry import SymmetryGroup
-from evidential_pose.model.file import Holdout
+from evidential_pose.model.holdout import Holdout
 from evidential_pose.model.manifest import MissHead, Predictive
 from evidential_pose.takeover.box import grasp_maps
 from evidential_pose.takeover.risk import RiskModel

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.calibration import Terms
-from evidential_pose.core.tasks import Correct, own_inputs
+from evidential_pose.core.features import own_inputs
+from evidential_pose.core.network import Terms
+from evidential_pose.core.track.track import Track
 from evidential_pose.errors import TrainingError
 from evidential_pose.files import PathLike
 from evidential_pose.learning.calibrate import Calibrated, judged, novelty_limit
@@ -20,8 +21,7 @@ from evidential_pose.learning.dataset import Dataset
 from evidential_pose.learning.export import export_checked, export_graph
 from evidential_pose.learning.finish import finished
 from evidential_pose.learning.graph import VISION_INPUTS, Graph, VisionGraph
-from evidential_pose.learning.held_out import Held, calibrated_on, holdout_of
-from evidential_pose.learning.miss_head import fit_miss_head
+from evidential_pose.learning.held_out import Held, calibrated_on
 from evidential_pose.learning.seeding import seeded
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.learning.tasks.correct import CorrectTraining
@@ -31,10 +31,12 @@ from evidential_pose.learning.vision.fit import fit_vision
 from evidential_pose.learning.vision.pretrained import Pretrained
 from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model.calibration import Calibration
+from evidential_pose.model.declared import NEVER
 from evidential_pose.model.file import Model
+from evidential_pose.model.holdout import NO_HOLDOUT
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.manifest import Manifest, Summary
-from evidential_pose.model.normal import NEVER
+from evidential_pose.model.monitoring import Monitoring
 from evidential_pose.model.odometry import HORIZON
 from evidential_pose.settings import TrainingSettings
 
@@ -107,40 +109,32 @@ def _trained(
     terms = own.terms
 
     examples, limit = fitted.examples, novelty_limit(terms.novelty)
-    if fitted.motion:  # A new way to move is no fault of the odometry.
+    if fitted.odometry:  # A new way to move is no fault of the odometry.
         limit = max(limit, 1.0) if inputs.feature_names else NEVER
     constant = second_moment(torch.from_numpy(training.baseline())).numpy()
     calibration = calibrated.calibration
     if fitted.tracking:
-        bias = np.median(terms.point - examples.places["given"], 0)
+        bias = np.median(terms.point - examples.contexts["given"], 0)
         calibration = calibration._replace(usual_residual=bias)
     if fitted.calibrated:
         # Odometry's constant is that of a sum, and its terms are those of one step.
-        fallback = constant / limit * (min(inputs.period / HORIZON, 1) if fitted.motion else 1)
+        fallback = constant / limit * (min(inputs.period / HORIZON, 1) if fitted.odometry else 1)
         calibration = calibration._replace(familiar=np.array([limit]), fallback=fallback)
 
-    graph, symmetry = (
-        Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(),
-        inputs.symmetry(),
-    )
-    held = [own]
+    graph, set_aside = Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(), None
     if dataset.set_aside and fitted.tracking:
-        unseen = training.examples(Correct(inputs, fitted.tracking), dataset.set_aside)
+        unseen = training.examples(Track(fitted.tracking, inputs), dataset.set_aside)
         with torch.no_grad():
-            held.append(_held(unseen, as_arrays(Terms(**graph(unseen.inputs)))))
-    head = fit_miss_head(
-        holdout_of(held[:1], calibration, symmetry), calibrated.predictive, symmetry
-    )
-    holdout = holdout_of(held, calibration, symmetry)
+            set_aside = _held(unseen, as_arrays(Terms(**graph(unseen.inputs))))
     manifest = Manifest(
         inputs=inputs,
         lineup=settings.lineup,
         tracking=fitted.tracking,
-        motion=fitted.motion,
+        odometry=fitted.odometry,
         graph_inputs=tuple(fitted.encoder.names),
-        predictive=calibrated.predictive.model_copy(update={"head": head}),
+        predictive=calibrated.predictive,
         novelty_limit=limit,
-        normal=holdout.normal(constant, calibrated.predictive, bool(fitted.tracking)),
+        monitoring=Monitoring(motion=settings.motion, pose_of=settings.pose_of, noise=(1, 1, 1)),
         summary=Summary(
             frames=len(examples.truth),
             recordings=dataset.names,
@@ -150,8 +144,8 @@ def _trained(
         ),
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
-    model = Model(manifest, export_graph(graph.cpu(), example), calibration, holdout)
-    return finished(model, dataset, own), graph, example
+    model = Model(manifest, export_graph(graph.cpu(), example), calibration, NO_HOLDOUT)
+    return finished(model, dataset, own, set_aside), graph, example
 
 
 def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:
@@ -167,4 +161,4 @@ def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:
 
 
 def _held(examples: Examples, terms: Terms[Floats]) -> Held:
-    return Held(examples.places, terms, examples.truth, examples.groups)
+    return Held(examples.contexts, terms, examples.truth, examples.groups)

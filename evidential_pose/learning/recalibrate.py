@@ -5,22 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.engines import open_engine
+from evidential_pose.core.features import chunk_size, tracked
+from evidential_pose.core.network import Network, Terms
+from evidential_pose.core.parts import track_for
 from evidential_pose.errors import TrainingError
 from evidential_pose.learning.dataset import Run, build_dataset
 from evidential_pose.learning.finish import finished
-from evidential_pose.learning.fit_normal import served
-from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on, holdout_of
-from evidential_pose.learning.miss_head import fit_miss_head
+from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on
 from evidential_pose.model.file import Model
+from evidential_pose.odometry.steps import Steps
 from evidential_pose.recordings import Recording
+from evidential_pose.records import joined
 from evidential_pose.settings import LineupSettings, TrainingSettings
 
 
 def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSettings) -> Model:
     """Return the model with the same network, and all else from these recordings."""
     manifest, inputs = model.manifest, model.manifest.inputs
-    if manifest.format_version == 1 or not model.graph:
+    if manifest.is_format_1 or not model.graph:
         raise TrainingError("this model has no calibration that can be refitted; use `train`")
     for recording in recordings:
         if model.was_trained_on(recording.fingerprint(), lineup):
@@ -28,38 +31,36 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
     settings = TrainingSettings(
         lineup=lineup, symmetries=inputs.symmetries, relative=inputs.is_relative
     )
-    dataset, symmetry = build_dataset(recordings, settings, like=inputs), inputs.symmetry()
-    held = [_held(model, runs) for runs in (dataset.runs, dataset.set_aside) if runs]
+    dataset = build_dataset(recordings, settings, like=inputs)
     floors = FLOORS if manifest.tracking else (0.0,)
-    held[0], (found, predictive, _) = calibrated_on(held[0], inputs, floors)
-    kept = ("familiar", "fallback", "usual_residual")
-    calibration = found._replace(**{name: getattr(model.calibration, name) for name in kept})
-    head = fit_miss_head(holdout_of(held[:1], calibration, symmetry), predictive, symmetry)
-    holdout, summary = holdout_of(held, calibration, symmetry), manifest.summary
-    constant = np.reshape(summary.constant_covariance, (6, 6))
-    changes = {"recordings": summary.recordings | dataset.names, "caveats": dataset.caveats}
-    manifest = manifest.model_copy(
-        update={
-            "predictive": predictive.model_copy(update={"head": head}),
-            "normal": holdout.normal(constant, predictive, bool(manifest.tracking)),
-            "summary": summary.model_copy(update=changes),
-        }
-    )
-    model = replace(model, manifest=manifest, calibration=calibration, holdout=holdout)
-    return finished(model, dataset, held[0])
+    held, found = calibrated_on(_held(model, dataset.runs), inputs, floors)
+    kept = {
+        name: getattr(model.calibration, name)
+        for name in ("familiar", "fallback", "usual_residual")
+    }
+    changes = {
+        "recordings": manifest.summary.recordings | dataset.names,
+        "caveats": dataset.caveats,
+    }
+    manifest = manifest.model_copy(update={"summary": manifest.summary.model_copy(update=changes)})
+    model = replace(model, manifest=manifest, calibration=found.calibration._replace(**kept))
+    set_aside = _held(model, dataset.set_aside) if dataset.set_aside else None
+    return finished(model, dataset, held, set_aside)
 
 
 def _held(model: Model, runs: Sequence[Run]) -> Held:
     """Only the frames with a truth are kept, so that a long recording takes no more memory."""
-    inputs, symmetry, kept = model.manifest.inputs, model.manifest.inputs.symmetry(), []
-    for run, parts in zip(runs, served(model, runs), strict=True):
+    manifest, inputs, kept, contexts = model.manifest, model.manifest.inputs, [], []
+    track = Steps(inputs, manifest.odometry) if manifest.odometry else track_for(manifest)
+    network = Network(open_engine(model, "cpu"))
+    for run in runs:
         targets = run.targets(inputs)
-        for part in parts:
-            known = np.isfinite(targets[part.rows, 0])
-            rows, found = part.rows[known], part.predictions["pose"][known]
-            own = {"places": part.places[known], "groups": run.groups[rows]}
-            own["truth"] = symmetry.nearest(targets[rows], found)
-            kept.append(own | {name: values[known] for name, values in part.outputs.items()})
-    joined = {name: np.concatenate([part.pop(name) for part in kept]) for name in list(kept[0])}
-    places, truth, groups = (joined.pop(name) for name in ("places", "truth", "groups"))
-    return Held(places, Terms(**joined), truth, groups)
+        for rows, features in tracked(track, run.frames, chunk_size(inputs)):
+            known = np.isfinite(targets[rows, 0]) & ~features.contexts["is_refused"]
+            own = vars(network(features)) | {"truth": targets[rows], "groups": run.groups[rows]}
+            kept.append({name: values[known] for name, values in own.items()})
+            contexts.append(features.contexts[known])
+    found = {name: np.concatenate([part.pop(name) for part in kept]) for name in list(kept[0])}
+    truth, groups = found.pop("truth"), found.pop("groups")
+    held = Held(joined(contexts), Terms(**found), truth, groups)
+    return held._replace(truth=inputs.symmetry().nearest(truth, held.poses()))

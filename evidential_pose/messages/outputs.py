@@ -50,10 +50,9 @@ def serialise(
         yield "pose_epistemic", start + _bytes(estimate.epistemic)
     if planar and "pose_planar" in wanted:
         yield "pose_planar", start + to_fuse(estimate.covariance)
-    if estimate.camera is not None and "pose_fixed" in wanted:
-        fixed = estimate.in_stream("fixed")
-        start = cdr.header(estimate.stamp_ns, fixed.frame_id) + _bytes(fixed.pose)
-        yield "pose_fixed", start + _bytes(fixed.covariance)
+    if (terms := estimate.fixed_terms) is not None and "pose_fixed" in wanted:
+        start = cdr.header(estimate.stamp_ns, estimate.fixed_frame_id) + _bytes(estimate.fixed_pose)
+        yield "pose_fixed", start + _bytes(terms[0] + terms[1])
     if (terms := estimate.fusion_terms) is not None and "pose_fusion" in wanted:
         yield "pose_fusion", header + _bytes(estimate.fusion_pose) + to_fuse(terms[0] + terms[1])
     if estimate.twist_frame_id is not None and "twist" in wanted:

@@ -53,9 +53,6 @@ def pose_part(message: Any, header: Any = None) -> Part:
     )
 
 
-covariant_pose_part = pose_part
-
-
 def twist_part(message: Any) -> Part:
     """Decode the velocity and its covariance of an Odometry or a TwistWithCovarianceStamped."""
     v, w = message.twist.twist.linear, message.twist.twist.angular

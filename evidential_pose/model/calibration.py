@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Floats
-from evidential_pose.model.normal import NEVER
+from evidential_pose.model.declared import NEVER
 
 
 class Calibration(NamedTuple):

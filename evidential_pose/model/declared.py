@@ -5,7 +5,14 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field
 
 Positive = Annotated[float, Field(gt=0)]
+Groups = tuple[Positive, Positive, Positive]
+"""One number each for across the viewing ray, along it, and rotation."""
+NEVER = 1e30
+"""A limit that is not in force. A model file holds finite numbers only."""
 STORED_NAMES = {
+    "lags": "doubts",
+    "odometry": "motion",
+    "largest_innovation": "loudest",
     "jitter_power": "calm",
     "move_limits": "shift_limits",
     "camera_jump_limits": "slip_limits",

@@ -2,64 +2,23 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from evidential_pose.arrays import Arrays, Floats, Ints
+from evidential_pose.arrays import Arrays
 from evidential_pose.errors import ModelError
 from evidential_pose.files import PathLike, atomic_path
-from evidential_pose.geometry.poses import (
-    axes,
-    covariance_in_body,
-    error,
-    in_body,
-    is_seen_by_camera,
-    moved,
-)
 from evidential_pose.limits import MAX_MODEL_BYTES
-from evidential_pose.model import format1, untrained
+from evidential_pose.model import untrained
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.declared import stored_name
-from evidential_pose.model.manifest import FORMAT_VERSION, Caveat, Manifest, Predictive
-from evidential_pose.model.normal import Normal, unseen_bias
+from evidential_pose.model.holdout import NO_HOLDOUT, Holdout
+from evidential_pose.model.manifest import FORMAT_VERSION, Manifest
+from evidential_pose.model.migration import migrated
 from evidential_pose.settings import LineupSettings
-
-
-class Holdout(NamedTuple):
-    """Out-of-fold results along the object's axes, from which a risk threshold is set."""
-
-    poses: Floats
-    errors: Floats
-    covariances: Floats
-    groups: Ints
-    stride: float = 1.0
-    """Training frames for each row."""
-
-    @property
-    def parent_errors(self) -> Floats:
-        """The errors along the parent's axes."""
-        return np.asarray((axes(self.poses) @ self.errors[..., None])[..., 0])
-
-    def normal(self, constant: Floats, predictive: Predictive, takes_pose: bool) -> Normal:
-        """Return what may be assumed of the estimator, given its errors' 6x6 second moment."""
-        turns = axes(self.poses)
-        variances = (turns @ self.covariances @ turns.swapaxes(1, 2)).diagonal(0, 1, 2)
-        truth, joined = moved(self.poses, self.parent_errors), np.diff(self.groups) == 0
-        # A model that takes no pose is often trained on unrelated views, which show no motion.
-        steps = error(truth[1:], truth[:-1]) / self.stride * takes_pose
-        return Normal.assumed(
-            calm=predictive.scale * np.median(variances, 0),
-            errors=constant.diagonal(),
-            left=(self.parent_errors**2).mean(0),
-            steps=steps[joined],
-            swerves=np.diff(steps, axis=0)[joined[1:] & joined[:-1]] / self.stride,
-            dof=predictive.dof,
-            takes_pose=takes_pose,
-            is_seen=is_seen_by_camera(self.poses),
-        )
 
 
 @dataclass(frozen=True)
@@ -85,19 +44,6 @@ class Model:
     def _stored_manifest(self) -> bytes:
         return self.manifest.model_dump_json(indent=1, by_alias=True).encode()
 
-    def allowing_for(self, unseen: Floats) -> "Model":
-        """Return the model with a bias of these variances in its covariances and its holdout."""
-        held = self.holdout
-        draws = np.random.default_rng(0).normal(0, np.sqrt(unseen), held.errors.shape)
-        held = held._replace(
-            errors=held.errors + in_body(draws, held.poses),
-            covariances=held.covariances + covariance_in_body(np.diag(unseen), held.poses),
-        )
-        normal = self.manifest.normal.model_copy(update={"unseen": tuple(unseen.tolist())})
-        return replace(
-            self, manifest=self.manifest.model_copy(update={"normal": normal}), holdout=held
-        )
-
     def save(self, path: PathLike) -> None:
         """Write the model; an existing file is replaced only by a complete one."""
         if not self.graph:
@@ -115,10 +61,9 @@ class Model:
             np.savez_compressed(file, **arrays)
 
 
-def untrained_model(has_camera: bool = False) -> Model:
+def untrained_model() -> Model:
     """Return the model that has no graph and no held-out errors."""
-    empty = Holdout(np.zeros((0, 7)), np.zeros((0, 6)), np.zeros((0, 6, 6)), np.zeros(0, np.int64))
-    return Model(untrained.untrained_manifest(has_camera), b"", Calibration.neutral(6), empty)
+    return Model(untrained.untrained_manifest(), b"", Calibration.neutral(6), NO_HOLDOUT)
 
 
 def load_model(path: PathLike) -> Model:
@@ -169,24 +114,12 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
     if not count or holdout.stride < 1:
         raise ValueError("the holdout has no rows, or more than there were frames")
     calibration, graph = Calibration.neutral(6), archive["graph"].tobytes()
-    if manifest["format_version"] > 1:
+    if "architecture" not in manifest:  # As format 1 wrote it, it has no calibration.
         shapes = {name: values.shape for name, values in calibration._asdict().items()}
         calibration = Calibration(**_arrays(archive, "calibration", shapes))
-    elif "architecture" in manifest:
-        return _from_format_1(format1.migrated(manifest), graph, holdout)
+    if manifest["format_version"] < FORMAT_VERSION:
+        manifest, holdout = migrated(manifest, holdout)
     return Model(Manifest.model_validate(manifest), graph, calibration, holdout)
-
-
-def _from_format_1(manifest: dict[str, Any], graph: bytes, holdout: Holdout) -> Model:
-    """Work out what the file does not hold."""
-    constant = np.reshape(manifest["summary"]["constant_covariance"], (6, 6))
-    predictive, roles = Predictive(**manifest["predictive"]), manifest["inputs"]["types"]
-    manifest |= {"normal": holdout.normal(constant, predictive, "pose" in roles)}
-    model = Model(Manifest.model_validate(manifest), graph, Calibration.neutral(6), holdout)
-    if Caveat.STILL not in model.manifest.summary.caveats:
-        return model
-    # These errors are what the model's correction left of the slow ones, so they count in full.
-    return model.allowing_for(unseen_bias(holdout.parent_errors, share=1.0))
 
 
 def _arrays(archive: Any, group: str, shapes: dict[str, tuple[int, ...]]) -> Arrays:

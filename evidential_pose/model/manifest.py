@@ -8,12 +8,12 @@ from pydantic import Field, model_validator
 from evidential_pose.limits import MAX_FEATURES
 from evidential_pose.model.declared import Declared, Positive
 from evidential_pose.model.inputs import InputDescription
-from evidential_pose.model.normal import Normal
-from evidential_pose.model.odometry import Motion
+from evidential_pose.model.monitoring import Monitoring
+from evidential_pose.model.odometry import MotionLimits
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.settings import LineupSettings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class MissHead(Declared):
@@ -82,25 +82,30 @@ class Manifest(Declared):
     lineup: LineupSettings
     tracking: Tracking | None = None
     """For a model that corrects a pose."""
-    motion: Motion | None = None
+    odometry: MotionLimits | None = None
     """For one of odometry."""
     fusion_gains: tuple[Positive, ...] = Field(default=(), max_length=32)
     """Factors on the covariance of `~/pose_fusion`, for a filter's memory of 1, 2, 4... frames."""
     graph_inputs: tuple[str, ...]
     predictive: Predictive
     novelty_limit: float = Field(gt=0)
-    normal: Normal
+    monitoring: Monitoring
     summary: Summary
+
+    @property
+    def is_format_1(self) -> bool:
+        """Whether the graph is of the first format, and holds its own history and calibration."""
+        return self.graph_inputs == ("rows",)
 
     @model_validator(mode="after")
     def _parts_agree(self) -> "Manifest":
         inputs, tracking = self.inputs, self.tracking
-        pose = inputs.takes_pose if self.format_version == 1 else tracking or self.motion
+        pose = inputs.takes_pose if self.is_format_1 else tracking or self.odometry
         roles = {"pose": pose, "features": inputs.feature_names, "image": inputs.image}
         if set(inputs.types) != set(filter(roles.get, roles)) or not inputs.types:
             raise ValueError("the inputs do not fit their description")
-        if inputs.is_relative != bool(self.motion) or (tracking and self.motion):
-            raise ValueError("a model of odometry has its motion, and no track")
+        if inputs.is_relative != bool(self.odometry) or (tracking and self.odometry):
+            raise ValueError("a model of odometry has its limits, and no track")
         if inputs.crop and not (tracking and inputs.image):
             raise ValueError("a crop needs a pose and an image")
         if len(inputs.feature_names) > MAX_FEATURES:

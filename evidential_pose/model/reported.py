@@ -35,11 +35,11 @@ class ReportedCovariance(Declared):
     def read(self, covariances: Floats | None, axes: Floats) -> tuple[Floats, Floats]:
         """Return log stds along (n, 6, 6) error axes, and how many times over training's they are.
 
-        The second is at least 1, and is shared by the axes of position and by those of rotation.
+        The second is (n, 2), for translation and rotation, and at least 1.
         """
         given = np.zeros((len(axes), 6)) if covariances is None else covariances[:, ::7]
         counts = np.array(self.highest) > 0
         variances = np.where(counts & (given > 0), given.clip(max=1 / LEAST), self.assumed)
         excess = (variances / np.maximum(self.highest, LEAST)).reshape(-1, 2, 3).max(2).clip(1)
-        turned = (variances[:, None] @ axes**2)[:, 0]
-        return np.log(turned + 1e-12) / 2, np.sqrt(excess).repeat(3, 1)
+        rotated = (variances[:, None] @ axes**2)[:, 0]
+        return np.log(rotated + 1e-12) / 2, np.sqrt(excess)

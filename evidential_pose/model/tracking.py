@@ -4,12 +4,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from evidential_pose.model.declared import Declared, Positive
+from evidential_pose.model.declared import Declared, Groups, Positive
 
 Axes = Literal["parent", "ray", "body"]
 AXES: tuple[Axes, ...] = ("parent", "ray", "body")
-Groups = tuple[Positive, Positive, Positive]
-"""One number each for across the viewing ray, along it, and rotation."""
 
 
 class Span(Declared):

@@ -120,7 +120,7 @@ class Channel:
 
     def wants(self, frame: Frame) -> bool:
         """Say whether a frame is new. An estimator's latency brings old ones after a reset."""
-        longest_ns = (self.predictor.freshness.timeout + LATENCY) * NS_PER_SECOND
+        longest_ns = (self.predictor.supervisor.freshness.timeout + LATENCY) * NS_PER_SECOND
         since_ns, older_ns = frame.sent_ns - self._reset_ns, self._reset_stamp_ns - frame.stamp_ns
         if since_ns < 0 or (since_ns < longest_ns and 0 < older_ns < longest_ns):
             self.diagnostics.count(Estimate(frame.stamp_ns, 1.0, LATE), 0.0)
@@ -173,16 +173,22 @@ class Channel:
         self._topics["takeover"].wait_for_all_acked(Duration(seconds=0.5))
 
     def _check_for_silence(self) -> None:
-        freshness, now = self.predictor.freshness, time.monotonic()
+        freshness, now = self.predictor.supervisor.freshness, time.monotonic()
         silence = now - self._last_input
         if silence > freshness.timeout:
             is_there = self._inputs.have_publishers()
-            if is_there and now < self._coasts_until:
+            if (
+                is_there
+                and now < self._coasts_until
+                and self.predictor.supervisor.may_hide(silence)
+            ):
                 return
-            if is_there and self._inputs.has_stood(self.predictor.stride()):
+            if is_there and self._inputs.has_stood(self.predictor.supervisor.stride):
                 self._last_input = now - freshness.timeout
                 return
-            silence = now - max(self._last_input, self._coasts_until - freshness.timeout)
+            silence = now - max(
+                self._last_input, min(self._coasts_until, now - HEARTBEAT) - freshness.timeout
+            )
             cause = freshness.of_silence(silence if is_there else math.inf, self._inputs.silence())
             self.predictor.interrupt(cause)
             self._topics["risk"].publish(cdr.float32(1.0))
@@ -242,7 +248,7 @@ class Channel:
         except SettingsError as error:
             response.result.reason = json.dumps({"error": str(error)})
             return response
-        patience = min(settings.patience + self.predictor.freshness.timeout, 1e9)
+        patience = min(settings.patience + self.predictor.supervisor.freshness.timeout, 1e9)
         response.result.successful = not answer.reason
         response.result.reason = json.dumps(answer._asdict() | {"patience": patience})
         return response
@@ -251,7 +257,9 @@ class Channel:
         self._check_for_silence()
         try:
             seconds = asked_seconds(request.parameters)
-            refusal = str(self.predictor.coast(seconds))
+            refusal = str(
+                self.predictor.supervisor.coast(seconds, time.monotonic() - self._last_input)
+            )
         except SettingsError as error:
             refusal = str(error)
         if not refusal:

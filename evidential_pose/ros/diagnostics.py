@@ -63,7 +63,9 @@ class Diagnostics:
             "takeover": str(bool(reason)),
             "action": self._predictor.action,
         }
-        values |= self._fixed | {"strictness": f"{self._predictor.outcomes.strictness:.3g}"}
+        values |= self._fixed | {
+            "strictness": f"{self._predictor.supervisor.outcomes.strictness:.3g}"
+        }
         values |= {name: str(count) for name, count in self._counts.items()}
         values |= {name: f"{number:.4g}" for name, number in (self._rates | self._stds()).items()}
         status = DiagnosticStatus(

@@ -16,7 +16,7 @@ from evidential_pose.estimates import Estimate
 from evidential_pose.frames import Frame
 from evidential_pose.model.file import load_model
 from evidential_pose.model.manifest import CAVEATS
-from evidential_pose.predictor import Predictor, update_together
+from evidential_pose.predictor import Predictor
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.channel import Channel, Outputs, flags_up
 from evidential_pose.ros.inputs import Inputs
@@ -93,11 +93,8 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             (c, frame) for c, frame in zip(self._channels, frames, strict=True) if c.wants(frame)
         ]
         try:
-            estimates = update_together(
-                [(channel.predictor, frame) for channel, frame in pairs],
-                self.get_clock().now().nanoseconds,
-                start - sent_ns / NS_PER_SECOND,
-            )
+            now_ns, waited = self.get_clock().now().nanoseconds, start - sent_ns / NS_PER_SECOND
+            estimates = [c.predictor.update(frame, now_ns, waited=waited) for c, frame in pairs]
         except Exception as error:  # The flag must go up and stay heard, whatever broke.
             fault = Reason(Kind.FAULT, f"{type(error).__name__}: {error}")
             self.get_logger().error(str(fault), throttle_duration_sec=5.0)
@@ -115,7 +112,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         self._inputs.tick()
         delay = self._inputs.delay()
         for channel in self._channels:
-            channel.predictor.freshness.configure(delay=delay)
+            channel.predictor.supervisor.freshness.configure(delay=delay)
             channel.beat()
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:

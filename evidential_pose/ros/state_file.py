@@ -47,14 +47,14 @@ class StateFile:
     def restore(self, predictor: Predictor) -> None:
         """Put back what waited. A node that is started without `latch` has none."""
         self._model, flag = predictor.model.fingerprint(), predictor.flag
-        predictor.outcomes = self.kept.outcomes.get(self._model, Outcomes())
+        predictor.supervisor.learn(self.kept.outcomes.get(self._model, Outcomes()))
         flag.latched = Reason.of(self.kept.latched * predictor.settings.latch)
         flag.held = Reason.of(self.kept.held)
 
     def keep(self, predictor: Predictor, latch: bool, running: bool = True) -> None:
         """Write the state, if it has changed."""
         latched = predictor.flag.latched or CRASHED * (latch and running)
-        outcomes = self.kept.outcomes | {self._model: predictor.outcomes}
+        outcomes = self.kept.outcomes | {self._model: predictor.supervisor.outcomes}
         kept = Kept(
             latched=latched,
             held=predictor.flag.held,

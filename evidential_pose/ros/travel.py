@@ -11,7 +11,7 @@ from rclpy.qos import qos_profile_sensor_data
 from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.messages.decoders import ODOMETRY
-from evidential_pose.messages.parts import covariant_pose_part
+from evidential_pose.messages.parts import pose_part
 from evidential_pose.ros.runtime import message_class
 from evidential_pose.takeover.freshness import LEAST_TIMEOUT
 
@@ -38,12 +38,12 @@ class Travel:
 
     def is_within(self, stride: Floats) -> bool:
         """Say whether the robot has been within these metres and radians ever since."""
-        return self._is_live() and bool((self._furthest <= stride).all())
+        return self._is_live() and bool(stride.any() and (self._furthest <= stride).all())
 
     def _is_live(self) -> bool:
         return time.monotonic() - self._heard < LEAST_TIMEOUT
 
     def _add(self, message: Any) -> None:
-        self._latest, self._heard = np.array(covariant_pose_part(message).values), time.monotonic()
+        self._latest, self._heard = np.array(pose_part(message).values), time.monotonic()
         moved = np.linalg.norm(poses.error(self._latest, self._start).reshape(2, 3), axis=1)
         self._furthest = np.maximum(self._furthest, moved)  # NaN stays, and is within nothing.

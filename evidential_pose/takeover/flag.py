@@ -17,7 +17,7 @@ class Flag:
         self.latched = NO_REASON
         """What waits to be acknowledged, because of `latch`."""
         self.held = NO_REASON
-        """What waits for that or for a new track, whatever the settings."""
+        """A new map or a faulty camera, which wait for that whatever the settings."""
         self.alarm = NO_REASON
         """What waits for that alone, whatever the settings."""
 
@@ -38,6 +38,8 @@ class Flag:
     def judge(self, verdict: Verdict, is_news: bool = True) -> None:
         """Take the verdict on an estimate. One that only repeats another adds no good to it."""
         self._has_judged, enough = True, self._settings.recovery_frames
+        if verdict.cause.kind in (Kind.NEW_MAP, Kind.MISCALIBRATED):
+            self.held = verdict.cause
         if verdict.cause and not (verdict.marginal and self._good >= enough):
             self.raise_for(verdict.cause)
         elif is_news or not self._paused:
@@ -47,7 +49,9 @@ class Flag:
     def start_anew(self) -> None:
         """Put the flag up for a new track. That was asked for, so it does not latch."""
         self.reason = self._cause = STARTING
-        self._good, self.held = 0, NO_REASON
+        self._good = 0
+        if self.held.kind is Kind.NEW_MAP:
+            self.held = NO_REASON
 
     def adopt(self, other: "Flag") -> None:
         """Go on as a flag with other settings stands, but keep what waits to be acknowledged."""
@@ -67,10 +71,15 @@ class Flag:
         """What only a person can clear."""
         return self.alarm or self.held or self.latched
 
+    @property
+    def is_good(self) -> bool:
+        """Whether nothing else keeps the flag up."""
+        return self._good >= self._settings.recovery_frames and not self._paused
+
     def acknowledge(self) -> bool:
         """Clear what waits, unless a cause lasts. Return whether the flag is down."""
-        if self._good >= self._settings.recovery_frames and not self._paused:
-            self.latched = self.held = NO_REASON
+        if self.is_good:
+            self.latched = self.held = self.alarm = NO_REASON
             self._settle()
         return not self.reason
 

@@ -1,29 +1,37 @@
 """From predictions to the flag: under the settings in force, or under any that are asked about."""
 
 from collections import deque
-from copy import copy
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import Records
+from evidential_pose.arrays import NS_PER_SECOND, Floats
+from evidential_pose.core.prediction import CLOCK, MOUNT, WANDER, Prediction, blank_predictions
+from evidential_pose.core.validate import LATE
+from evidential_pose.estimates import Estimates
+from evidential_pose.frames import Frame
 from evidential_pose.model.file import Model
 from evidential_pose.reasons import NO_REASON, Action, Kind, Reason, action_for
+from evidential_pose.records import Records, joined
 from evidential_pose.settings import TakeoverSettings, Tolerance
+from evidential_pose.takeover.causes import refusal
+from evidential_pose.takeover.coast import Coast
 from evidential_pose.takeover.criteria import Criteria, Verdict
 from evidential_pose.takeover.flag import STARTING, Flag
+from evidential_pose.takeover.freshness import Freshness
 from evidential_pose.takeover.outcomes import Outcomes
 from evidential_pose.takeover.patience import Patience
 
-MEMORY = 30
+REPLAYED = 30
 """Estimates that are judged anew, besides those that recovery needs. After so many marginal ones
-in a row, the answer is to take over."""
-ASSESSORS = 32
+in a row, the answer to another tolerance is to take over."""
+CACHED = 32
 """Settings whose thresholds are kept, since finding one takes as long as a hundred frames."""
-NEW_MAP = Reason(
-    Kind.NEW_MAP, "the pose jumped to the identity, so its frame has moved; reset or acknowledge"
-)
+HIDDEN = frozenset({Kind.LOST, Kind.UNPAIRED})
+ABSENT = HIDDEN | {Kind.CAMERA, Kind.SILENT, Kind.REPEATING}
+"""Refusals that say nothing against the track, and so raise the flag only while they last."""
 
 
 class Answer(NamedTuple):
@@ -34,104 +42,199 @@ class Answer(NamedTuple):
     reason: Reason
 
 
-class _Seen(NamedTuple):
-    prediction: Records
+class _Recent(NamedTuple):
+    prediction: Records[Prediction]
     is_news: bool
 
 
 class Supervisor:
-    """Keeps the flag, and the latest predictions."""
+    """Keeps one object's flag, and the latest predictions behind it."""
+
+    _absence: Reason
+    """Why there is no estimate just now, if that is so."""
 
     def __init__(self, model: Model, settings: TakeoverSettings) -> None:
-        self._criteria_for = lru_cache(ASSESSORS)(partial(Criteria, model))
-        self._begin(settings)
-
-    def sibling(self) -> "Supervisor":
-        """Return a judge for another object, which shares the thresholds that were found."""
-        other = copy(self)
-        other._begin(self.settings)
-        return other
-
-    def _begin(self, settings: TakeoverSettings) -> None:
-        self.settings, self.criteria = settings, self._criteria_for(settings)
-        self._recent: deque[_Seen] = deque(maxlen=settings.recovery_frames + MEMORY)
-        self.patience = Patience()
-        self.start()
+        self._inputs = model.manifest.inputs
+        self._criteria_for = lru_cache(CACHED)(partial(Criteria, model))
+        self.settings, self._criteria = settings, self._criteria_for(settings)
 
     def start(self) -> None:
         """Begin a new run."""
         self.flag, self.outcomes = Flag(self.settings), Outcomes()
-        self.reset()
+        self.freshness = Freshness(self._inputs, self.settings)
+        self._recent: deque[_Recent] = deque(maxlen=self.settings.recovery_frames + REPLAYED)
 
     def reset(self) -> None:
         """Begin a new track."""
         self._forget(STARTING)
         self.flag.start_anew()
-        self.patience.reset()
+        self._patience, self._coast = Patience(), Coast()
+        self._stamp_ns: int | None = None
+        self.stride: Floats = np.zeros(2)
+        """The metres and radians that a robot may go before its localiser is due."""
+
+    def decide(
+        self,
+        frames: Sequence[Frame],
+        checked: Sequence[Frame | Reason],
+        predictions: Records[Prediction],
+        stale: Reason,
+    ) -> Estimates:
+        """Return the estimates of frames in order. Those that passed have a prediction."""
+        verdicts = enumerate(self._criteria.assess(predictions, self.outcomes.strictness))
+        decisions, answered = [], {}
+        for index, (frame, passed) in enumerate(zip(frames, checked, strict=True)):
+            if isinstance(passed, Frame):
+                row, verdict = next(verdicts)
+                prediction = predictions[row : row + 1]
+                if verdict:
+                    answered[index] = row
+                    decisions.append(self._take(passed, prediction, verdict, stale))
+                    continue
+                passed = refusal(prediction)
+            decisions.append(self._refuse(frame, passed))
+        if len(answered) < len(frames):
+            found, predictions = predictions, blank_predictions(len(frames))
+            predictions[np.array(list(answered), int)] = found[list(answered.values())]
+        actions, risks, reasons = zip(*decisions, strict=True)
+        trained, is_relative = self._inputs, self._inputs.is_relative
+        return Estimates(
+            np.array([frame.stamp_ns for frame in frames], np.int64),
+            np.array(risks),
+            list(reasons),
+            list(actions),
+            [trained.frame_id or frame.frame_id for frame in frames],
+            [frame.fixed_frame_id for frame in frames],
+            [trained.child_frame_id or f.child_frame_id if is_relative else None for f in frames],
+            predictions,
+        )
+
+    def _take(
+        self, frame: Frame, prediction: Records[Prediction], verdict: Verdict, stale: Reason
+    ) -> Answer:
+        self._check_gap(frame.stamp_ns, prediction)
+        self._coast.note(frame.stamp_ns / NS_PER_SECOND, prediction["speeds"][0])
+        self._stamp_ns, self.stride, is_news = (
+            frame.stamp_ns,
+            prediction["stride"][0],
+            not frame.repeated,
+        )
+        if self._recent and not (is_news or self._recent[-1].is_news):
+            self._recent.pop()
+        self._recent.append(_Recent(prediction, is_news))
+        self.flag.judge(verdict, is_news)
+        if is_news or verdict.cause or not self._absence:
+            self.risk, self._absence = verdict.risk, NO_REASON
+        if stale:
+            self.interrupt(stale)
+        if stale or self.flag.held or not is_news:
+            prediction["fusion_pose"] = np.nan
+        return Answer(self.action(frame.stamp_ns), verdict.risk, self.flag.reason)
+
+    def _check_gap(self, stamp_ns: int, prediction: Records[Prediction]) -> None:
+        gap = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_SECOND
+        # A parked robot's localiser says nothing.
+        if gap > self.freshness.timeout and not (
+            prediction["in_step"][0] or self._covers(stamp_ns)
+        ):
+            detail = f"{gap:.3g} s between inputs is over input_timeout"
+            self.interrupt(self.freshness.of_silence(gap, detail))
+        elif gap < 0:
+            self.interrupt(Reason(Kind.RESTARTED, f"time went back by {-gap:.3g} s"))
+        self.freshness.note_gap(gap)
+
+    def _refuse(self, frame: Frame, cause: Reason) -> Answer:
+        if cause is LATE:  # A straggler says nothing against the newer estimate.
+            return Answer("look_again", 1.0, cause)
+        if cause.kind in HIDDEN and not self.flag.reason and self._covers(frame.stamp_ns):
+            self._coast.note(frame.stamp_ns / NS_PER_SECOND)
+            return Answer("go", self.risk, NO_REASON)
+        self.interrupt(cause)
+        return Answer(self.action(frame.stamp_ns or None), 1.0, cause)
+
+    def _covers(self, stamp_ns: int) -> bool:
+        return self._coast.covers(stamp_ns / NS_PER_SECOND, self.settings.tolerance)
 
     def _forget(self, cause: Reason) -> None:
         self._recent.clear()
         self.risk, self._cause, self._absence = 1.0, cause, NO_REASON
 
     def interrupt(self, cause: Reason) -> None:
-        """Raise the flag for a cause that speaks against the estimates so far."""
-        self._forget(cause)
-        self.flag.raise_for(cause)
-        self.action()
-
-    def pause(self, cause: Reason) -> None:
-        """Raise the flag until the next good estimate."""
-        self.risk, self._absence = 1.0, cause
-        self.flag.pause_for(cause)
-
-    def take(self, prediction: Records, verdict: Verdict, is_news: bool) -> None:
-        """Take one prediction, and the assessor's verdict on it."""
-        if self._recent and not (is_news or self._recent[-1].is_news):
-            self._recent.pop()
-        self._recent.append(_Seen(prediction, is_news))
-        if prediction["restarted"][0]:
-            self.flag.raise_for(NEW_MAP)
-            self.flag.held, verdict = NEW_MAP, verdict._replace(cause=NEW_MAP, marginal=False)
-        self.flag.judge(verdict, is_news)
-        if is_news or verdict.cause or not self._absence:
-            self.risk, self._absence = verdict.risk, NO_REASON
+        """Raise the flag: while an absence lasts, or else until there are good estimates anew."""
+        if cause.kind in ABSENT:
+            self.risk, self._absence = 1.0, cause
+            self.flag.pause_for(cause)
+        else:
+            self._forget(cause)
+            self.flag.raise_for(cause)
+            self.action()
 
     def action(self, stamp_ns: int | None = None) -> Action:
         """Return what to do about the flag. Patience runs out by the frames' stamps."""
         reason = self.flag.reason and (self.flag.waiting or self.flag.reason)
-        return self.patience.note(reason, self.settings.patience, stamp_ns)
+        return self._patience.note(reason, self.settings.patience, stamp_ns)
+
+    def coast(self, seconds: float, silence: float = 0.0) -> Reason:
+        """Keep the flag down for so long after this silence of the input, or say why not."""
+        cause = self.flag.reason
+        if self._inputs.is_relative:
+            cause = cause or Reason(Kind.OTHER, "odometry has no track to coast on")
+        return self._coast.grant(seconds, silence, self.settings.tolerance, cause)
+
+    def may_hide(self, silence: float) -> bool:
+        """Say whether a coast still covers so many seconds without input."""
+        return self._covers((self._stamp_ns or 0) + round(silence * NS_PER_SECOND))
 
     def learn(self, outcomes: Outcomes) -> None:
-        """Put what the grasps' outcomes add up to in force, for the latest estimates too."""
+        """Put what the grasps' outcomes add up to in force."""
+        is_stricter = outcomes.strictness > self.outcomes.strictness
         self.outcomes, self.flag.alarm = outcomes, outcomes.alarm
-        self.configure(self.settings)
+        if is_stricter or outcomes.alarm:
+            self.configure(self.settings)
+
+    def acknowledge(self) -> bool:
+        """Clear all that waits for a person, unless another cause keeps the flag up."""
+        recent = [one._replace(prediction=one.prediction.copy()) for one in self._recent]
+        for prediction, _ in recent:
+            prediction["weights"][:, WANDER] = 0
+            prediction["fault"] *= not MOUNT <= prediction["fault"][0] <= CLOCK
+        flag, risk = self._replay(self.settings, recent, strictness=0.0)
+        if not self.flag.is_good:
+            if not flag.is_good:
+                return False
+            self.flag.adopt(flag)
+            self.risk = risk
+        self._recent, self.outcomes = deque(recent, self._recent.maxlen), Outcomes()
+        self.flag.acknowledge()
+        return True
 
     def configure(self, settings: TakeoverSettings) -> None:
         """Put other settings in force, for the latest estimates too."""
-        self.settings, self.criteria = settings, self._criteria_for(settings)
-        self._recent = deque(self._recent, settings.recovery_frames + MEMORY)
-        flag, self.risk = self._replay(settings)
+        self.settings, self._criteria = settings, self._criteria_for(settings)
+        self.freshness.configure(settings)
+        self._recent = deque(self._recent, settings.recovery_frames + REPLAYED)
+        flag, self.risk = self._replay(settings, self._recent, self.outcomes.strictness)
         self.flag.adopt(flag)
 
     def ask(self, tolerance: Tolerance) -> Answer:
         """Return what the flag would say under a tolerance. Nothing changes."""
-        flag, risk = self._replay(self.settings.model_copy(update={"tolerance": tolerance}))
+        settings = self.settings.model_copy(update={"tolerance": tolerance})
+        flag, risk = self._replay(settings, self._recent, self.outcomes.strictness)
         reason = self.flag.waiting or flag.reason
         return Answer(action_for(reason), risk, reason)
 
-    def _replay(self, settings: TakeoverSettings) -> tuple[Flag, float]:
+    def _replay(
+        self, settings: TakeoverSettings, recent: Sequence[_Recent], strictness: float
+    ) -> tuple[Flag, float]:
         flag, risk = Flag(settings), 1.0
         flag.raise_for(self._cause)
-        if self._recent:
-            predictions, news = zip(*self._recent, strict=True)
-            joined = np.frombuffer(bytearray().join(map(bytes, predictions)), predictions[0].dtype)
-            for verdict, is_news in zip(
-                self._criteria_for(settings).assess(joined, self.outcomes.strictness),
-                news,
-                strict=True,
-            ):
-                flag.judge(verdict, is_news)
-                flag.latched, risk = NO_REASON, verdict.risk
+        if recent:
+            predictions = joined([one.prediction for one in recent])
+            verdicts = self._criteria_for(settings).assess(predictions, strictness)
+            for verdict, one in zip(verdicts, recent, strict=True):
+                assert verdict
+                flag.judge(verdict, one.is_news)
+                flag.latched, flag.held, risk = NO_REASON, NO_REASON, verdict.risk
         if self._absence:
             flag.pause_for(self._absence)
         return flag, 1.0 if self._absence else risk

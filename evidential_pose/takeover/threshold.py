@@ -12,7 +12,7 @@ import numpy as np
 from evidential_pose.arrays import Bools, Floats
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.geometry.poses import adjoint
-from evidential_pose.model.file import Holdout
+from evidential_pose.model.holdout import Holdout
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.risk import RiskModel
 

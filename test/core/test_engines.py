@@ -21,7 +21,7 @@ import evidential_pose as ep
 from evidential_pose.core.engines import resolve_device
 from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.core.engines.torch_graph import TorchGraph
-from evidential_pose.core.stages import task_of
+from evidential_pose.core.parts import track_for
 from evidential_pose.core.validate import Validator
 from evidential_pose.errors import DeviceError
 from evidential_pose.simulation import simulate
@@ -102,6 +102,10 @@ def test_the_step_stays_on_its_device_and_never_reads_a_value(request, name):
     """A graph can be captured only then. The meta device has no values to read."""
     model = request.getfixturevalue(name)
     frame = next(iter(FRAMES[name]()))
-    inputs = task_of(model).view(ep.Frames.of([Validator(model.manifest.inputs)(frame)])).inputs
+    inputs = (
+        track_for(model.manifest)
+        .add(ep.Frames.of([Validator(model.manifest.inputs)(frame)]))
+        .inputs
+    )
     given = {name: torch.tensor(inputs[name]).to("meta") for name in model.manifest.graph_inputs}
     assert TorchGraph(model.graph, "meta")(given)["point"].shape == (1, 6)

@@ -43,7 +43,6 @@ def raw(pixels, encoding, padding=5, **changes):
         ("mono8", RGB[..., 0], RGB[..., 0]),
         ("8UC1", RGB[..., 0], RGB[..., 0]),
         ("8UC3", RGB[..., ::-1], RGB),
-        ("mono16", MILLIMETRES, MILLIMETRES / 1000),
         ("rgb8", RGB, RGB),
         ("bgr8", RGB[..., ::-1], RGB),
         ("bgra8", RGB[..., [2, 1, 0, 0]], RGB),

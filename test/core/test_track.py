@@ -114,7 +114,7 @@ def test_a_fast_part_is_not_left_behind_with_a_tight_covariance(wrist_model):
     _, truth, estimate, _, cameras = wrist_run(39, 400)
     swing = 0.15 * np.sin((np.arange(400) - 100).clip(0) / 8)[:, None] * np.eye(6)[0]
     truth, estimate = (shifted(values, cameras, swing) for values in (truth, estimate))
-    result = run(wrist_model, estimate, cameras, ep.TakeoverSettings())
+    result = run(wrist_model, estimate, cameras, ep.TakeoverSettings(motion="moving"))
     errors = np.abs(poses.in_body(poses.error(truth, result.poses), result.poses))[~result.takeover]
     assert len(errors) > 200
     assert errors[:, :3].max() < 0.05
@@ -134,22 +134,20 @@ def test_reset_forgets_the_track(wrist_model):
 def test_a_tracks_memory_does_not_grow(wrist_model):
     track = Track(wrist_model.manifest.tracking, wrist_model.manifest.inputs)
     stamps, _, estimate, _, cameras = wrist_run(38, 500)
-    track.add(stamps, estimate, cameras)
+    track.add(ep.Frames(stamps, estimate, cameras=cameras))
     tracemalloc.start()
     for lap in range(1, 60):
-        track.add(stamps + lap * 500 * PERIOD_NS, estimate, cameras)
+        track.add(ep.Frames(stamps + lap * 500 * PERIOD_NS, estimate, cameras=cameras))
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     assert held < 20_000
 
 
 def test_steady_travel_is_not_taken_for_a_push(wrist_model):
-    steps = np.random.default_rng(0).normal(0, 1e-4, (300, 6))
-    steps[:, 0] += 0.002 * np.arange(300)
+    _, _, estimate, _, cameras = wrist_run(40, 300)
+    steps = np.arange(300)[:, None] * np.array([0.001, 0, 0, 0, 0, 0])
     steps[250:, 1] += 0.1
-    track = Track(wrist_model.manifest.tracking, wrist_model.manifest.inputs)
-    _, places = track.add(
-        PERIOD_NS * np.arange(300), poses.moved(np.array([0, 0, 1.0, 0, 0, 0, 1]), steps), None
-    )
-    assert not places["moved"][30:250].any()
-    assert places["moved"][250:254].any()
+    settings = ep.TakeoverSettings(motion="moving")
+    result = run(wrist_model, shifted(estimate, cameras, steps), cameras, settings)
+    assert "jump" not in map(kind_of, result.reasons[:250])
+    assert kind_of(result.reasons[250]) == "jump"

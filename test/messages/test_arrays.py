@@ -6,7 +6,6 @@ from support import PERIOD_NS, PRECISE, assert_same_matrices, frames_of, white_r
 import evidential_pose as ep
 from evidential_pose.geometry import poses
 from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY, ArrayFollower
-from evidential_pose.predictor import update_together
 
 AT = np.array([0, 0, 1.0, 0, 0, 0, 1])
 
@@ -41,22 +40,21 @@ def test_like_objects_that_pass_80_mm_apart_are_never_swapped_with_the_flag_down
         seen = rng.permutation(seen)[rng.random(2) > 0.05] if row else seen
         parts = follower(pose_array(row * PERIOD_NS, seen))
         frames = [ep.Frame(part.stamp_ns, part.values, fault=part.fault) for part in parts]
-        estimates = update_together(list(zip(predictors, frames, strict=True)))
+        estimates = [one.update(frame) for one, frame in zip(predictors, frames, strict=True)]
         for estimate, own in zip(estimates, truth, strict=True):
             down += not estimate.takeover
             assert estimate.takeover or np.abs(estimate.pose - own)[:3].max() < 0.04
     assert down > 300
 
 
-def test_siblings_share_one_call_and_give_what_each_would_alone(precise_model):
+def test_siblings_share_one_engine_and_give_what_each_would_alone(precise_model):
     streams = [white_run(seed, 40)[2] for seed in range(3)]
     streams[1][20] = 0
-    first, sizes = ep.Predictor(precise_model), []
-    predictors, engine = [first, first.sibling(), first.sibling()], first.engine
-    first.engine = lambda inputs: sizes.append(len(inputs["past"])) or engine(inputs)
+    first = ep.Predictor(precise_model)
+    predictors = [first, first.sibling(), first.sibling()]
     for frames in zip(*map(frames_of, streams), strict=True):
-        last = update_together(list(zip(predictors, frames, strict=True)))
-    assert sizes == [3] * 20 + [2] + [3] * 19
+        last = [one.update(frame) for one, frame in zip(predictors, frames, strict=True)]
+    assert {id(one.engine) for one in predictors} == {id(first.engine)}
     for found, stream in zip(last, streams, strict=True):
         alone = ep.Predictor(precise_model).run(frames_of(stream))
         np.testing.assert_allclose(found.pose, alone.poses[-1], atol=1e-6)

@@ -85,7 +85,10 @@ def test_a_bias_that_fails_every_grasp_stops_the_robot_until_it_is_acknowledged(
     assert pick(picker, rng, 50, 0) == 50
     assert 2 < pick(picker, rng, 50, 1) <= 12
     assert (kind_of(picker.ask(ep.Tolerance()).reason), picker.action) == ("failing", "call_person")
-    picker.acknowledge()
+    assert not picker.acknowledge()  # With no good estimate yet, it changes nothing.
+    stills = frames_of(STILL).select(slice(20))
+    assert kind_of(list(map(picker.update, stills))[-1].reason) == "failing"
+    assert picker.acknowledge()
     assert pick(picker, rng, 20, 0) == 20
 
 
@@ -103,3 +106,37 @@ def test_failures_tighten_the_threshold_and_successes_loosen_it_no_further_than_
             picker.report(success)
         seen.append(tightest())
     assert seen[0] > seen[1] == trained
+
+
+@pytest.mark.parametrize("rate", [5, 20, 120])
+def test_travel_counts_in_real_time_from_the_last_pose(precise_model, rate):
+    """A belt goes 20 mm a second, so the part may be hidden for a little over one second."""
+    seconds = np.arange(12 * rate) / rate
+    noise = PRECISE * np.random.default_rng(rate).standard_normal((len(seconds), 6))
+    given = poses.moved(TRUTH[0], noise + 0.02 * seconds[:, None] * np.eye(6)[0])
+    given[seconds >= 5] = 0
+    predictor, down = ep.Predictor(precise_model), []
+    for time, pose in zip(seconds, given, strict=True):
+        if time >= 4.8:
+            predictor.coast(0.5)
+        if not predictor.update(ep.Frame(START_NS + round(1e9 * time), pose)).takeover:
+            down.append(time)
+    assert 5.3 < down[-1] < 6.5
+
+
+def test_a_coast_ends_if_the_object_sets_off_after_it_was_granted(precise_model):
+    rows = np.arange(400)[:, None]
+    given = poses.moved(STILL, 0.01 * (rows - 100).clip(0) * np.eye(6)[0]) * (rows < 106)
+    predictor, frames = ep.Predictor(precise_model), frames_of(given)
+    predictor.run(frames.select(slice(100)))
+    assert not predictor.coast(2)
+    flags = [predictor.update(frame).takeover for frame in frames.select(slice(100, 140))]
+    assert all(flags[10:])
+
+
+def test_a_successful_report_leaves_a_marginal_flag_down(precise_model):
+    predictor = ep.Predictor(precise_model)
+    predictor.run(frames_of(STILL[:100]))
+    predictor.supervisor._recent.clear()  # As when all that could be judged anew is marginal.
+    predictor.report(True)
+    assert not predictor.flag.reason

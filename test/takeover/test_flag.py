@@ -48,7 +48,7 @@ def test_a_latch_holds_until_acknowledged_and_not_while_the_cause_lasts():
 
 
 def test_a_reason_is_its_text_and_keeps_its_kind():
-    for kind in set(Kind) - {Kind.NONE, Kind.OTHER, Kind.NOVEL, Kind.SILENT}:
+    for kind in set(Kind) - {Kind.NONE, Kind.OTHER, Kind.NOVEL, Kind.SILENT, Kind.REPEATING}:
         reason = Reason(kind, "a: b")
         assert reason == f"{kind.name.lower()}: a: b"
         for copy in (Reason.of(str(reason)), pickle.loads(pickle.dumps(reason))):

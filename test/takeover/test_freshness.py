@@ -59,8 +59,8 @@ def test_the_timeout_follows_the_models_rate(tmp_path):
     model = ep.train(
         write_folder(tmp_path / "run", slow, *white_run(0, 600)[1:]), QUICK, progress=False
     )
-    assert predictor_for(model).freshness.timeout == pytest.approx(1.8)
-    assert predictor_for(model, input_timeout=0.7).freshness.timeout == 0.7
+    assert predictor_for(model).supervisor.freshness.timeout == pytest.approx(1.8)
+    assert predictor_for(model, input_timeout=0.7).supervisor.freshness.timeout == 0.7
     assert predictor_for(model, latch=True).run(ep.Frames(slow[:200], ESTIMATE)).takeover.sum() == 2
 
 

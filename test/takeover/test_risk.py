@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 from evidential_pose import Tolerance
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.learning.miss_head import fit_miss_head
-from evidential_pose.model.file import Holdout
+from evidential_pose.model.holdout import Holdout
 from evidential_pose.model.manifest import Predictive
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.risk import RiskModel

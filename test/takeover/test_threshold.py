@@ -5,7 +5,7 @@ import pytest
 from support import frames_of, noisy_run
 
 import evidential_pose as ep
-from evidential_pose.model.file import Holdout
+from evidential_pose.model.holdout import Holdout
 from evidential_pose.model.manifest import MissHead, Predictive
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.risk import RiskModel

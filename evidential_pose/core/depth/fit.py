@@ -186,7 +186,7 @@ class DepthFit:
         to_parent, in_camera = inverse(to_camera), compose(to_camera, pose_in(row))
         centre = compose(in_camera, self._T_part_centre)
         fit = Fit(Outcome.INCONCLUSIVE, row, prior, _row(in_camera))
-        if not self._part.size / 2 < centre[0][2] < poses.SIGHT:
+        if not self._part.size / 2 < centre[0][2] < poses.FURTHEST_SEEN:
             return fit
         maps = self._error_map(to_camera, centre)
         prior = maps @ prior @ maps.T

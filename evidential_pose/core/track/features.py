@@ -5,8 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from evidential_pose.arrays import Floats, Ints, Record, Records
-from evidential_pose.core.track.records import HORIZONS, TESTS, WINDOW, by_group, recent
+from evidential_pose.arrays import Floats
+from evidential_pose.core.track.records import (
+    HORIZONS,
+    TESTS,
+    WINDOW,
+    Sample,
+    Span,
+    State,
+    TrackContext,
+    TrackFeatures,
+    recent,
+)
 from evidential_pose.geometry.poses import by_row
 from evidential_pose.geometry.rotations import (
     NO_ROTATION,
@@ -15,6 +25,7 @@ from evidential_pose.geometry.rotations import (
     Vector,
     added,
     arc,
+    by_group,
     compose,
     conjugate,
     inverse,
@@ -30,6 +41,7 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.kernels import kernel, quick_log
 from evidential_pose.model.tracking import AXES, Axes
+from evidential_pose.records import Records
 
 RAY, BODY = AXES.index("ray"), AXES.index("body")
 MEDIAN = 15
@@ -37,14 +49,14 @@ MEDIAN = 15
 LAG = 6
 """Poses between the ends of a sample of velocity. A step spoils so many: under half of MEDIAN."""
 OLDEST = 4.0 * WINDOW
-"""Periods. Older poses are marked as this old, which bounds the logits."""
+"""Periods. Older poses count as this old, which bounds the logits."""
 FINE = 0.25
 """The share of a typical step below which a size is as good as zero."""
 
 
 @kernel
-def _axes(kind: int, pose: Pose, forward: Vector) -> Quaternion:
-    """Return the turn from error axes to the parent's. Ray axes have z towards the pose."""
+def _axes(kind: float, pose: Pose, forward: Vector) -> Quaternion:
+    """Return the rotation from error axes to the parent's. Ray axes have z towards the pose."""
     if kind == RAY and length(pose[0]) > 1e-9:
         ray = scaled(pose[0], 1 / length(pose[0]))
         return multiply(arc(forward, ray), arc((0.0, 0.0, 1.0), forward))
@@ -53,7 +65,7 @@ def _axes(kind: int, pose: Pose, forward: Vector) -> Quaternion:
 
 @kernel
 def _write_axes(
-    kinds: Ints, pose: Pose, forward: Vector, matrix: Floats
+    kinds: Floats, pose: Pose, forward: Vector, matrix: Floats
 ) -> tuple[Quaternion, Quaternion]:
     rotations = _axes(kinds[0], pose, forward), _axes(kinds[1], pose, forward)
     matrix[:] = 0
@@ -63,14 +75,14 @@ def _write_axes(
 
 
 @kernel
-def _axes_by_row(kinds: Ints, poses: Floats, forward: Floats, out: Floats) -> None:
+def _axes_by_row(kinds: Floats, poses: Floats, forward: Floats, out: Floats) -> None:
     for row in range(len(out)):
         _write_axes(kinds, pose_in(poses[row]), vector_at(forward[row], 0), out[row])
 
 
 def axes_of(poses: Floats, axes: tuple[Axes, Axes], forward: Floats) -> Floats:
     """Return the (n, 6, 6) rotations from the poses' error axes to the parent's."""
-    kinds = np.array(list(map(AXES.index, axes)))
+    kinds = np.array(list(map(AXES.index, axes)), np.float64)
     return by_row(partial(_axes_by_row, kinds), (6, 6), poses, forward)
 
 
@@ -83,14 +95,14 @@ def _step_to(
 
 
 @kernel
-def _typical_step(state: Record) -> tuple[float, float]:
+def _typical_step(state: State) -> tuple[float, float]:
     across, along, turning = vector_at(state.units, 0)
     return math.sqrt(2 * across**2 + along**2), math.sqrt(3.0) * turning
 
 
 @kernel
 def median(values: Floats, count: int) -> float:
-    """Return the median of the first values, which are sorted in place; 0 if there are none."""
+    """Return the median of the first values, which are sorted in context; 0 if there are none."""
     for index in range(1, count):
         value, slot = values[index], index
         while slot and values[slot - 1] > value:
@@ -101,31 +113,36 @@ def median(values: Floats, count: int) -> float:
 
 
 @kernel
-def _trend(count: int, view: Record, scratch: Floats) -> None:
+def _trend(count: int, features: TrackFeatures, scratch: Floats) -> None:
     """Fill in the window's median and its velocity."""
-    past, ages = view.past, view.ages[0]
+    past, ages = features.past, features.ages[0]
     lag = max(1, min(LAG, count // 3))
     for axis in range(6):
         size = min(count, MEDIAN)
         for age in range(size):
             scratch[age] = past[axis, age]
-        view.candidates[axis, -1] = median(scratch, size)
+        features.candidates[axis, -1] = median(scratch, size)
         size = min(count - lag, MEDIAN)
         for age in range(size):
             scratch[age] = (past[axis, age] - past[axis, age + lag]) / (ages[age + lag] - ages[age])
-        view.velocity[axis, 0] = median(scratch, size)
+        features.velocity[axis, 0] = median(scratch, size)
 
 
 @kernel
-def _history_features(state: Record, window: Records, view: Record) -> None:
+def _history_features(state: State, window: Records[Sample], features: TrackFeatures) -> None:
     """Fill in the keys, and their running means as the timing and the history."""
     fine = FINE * _typical_step(state)[0], FINE * _typical_step(state)[1]
-    past, middle, keys, history = view.past, view.candidates[:, -1], view.keys, view.history
+    past, middle, keys, history = (
+        features.past,
+        features.candidates[:, -1],
+        features.keys,
+        features.history,
+    )
     for block in range(2):
         speed = 0.0
         for axis in range(3 * block, 3 * block + 3):
             history[axis] = math.log1p(((past[axis, 0] - middle[axis]) / fine[block]) ** 2)
-            speed += view.velocity[axis, 0] ** 2
+            speed += features.velocity[axis, 0] ** 2
         history[6 + block] = math.log1p(speed / fine[block] ** 2)
     for age in range(state.count):
         for block in range(2):
@@ -134,11 +151,11 @@ def _history_features(state: Record, window: Records, view: Record) -> None:
                 apart += (past[axis, age] - middle[axis]) ** 2
             keys[block, age] = quick_log(1 + apart / fine[block] ** 2)
         step = window[recent(state, age)].step
-        depth, periods = (past[2, age] - middle[2]) / fine[0], min(view.ages[0, age], OLDEST)
+        depth, periods = (past[2, age] - middle[2]) / fine[0], min(features.ages[0, age], OLDEST)
         keys[2, age] = step[0] + step[1] + step[2]
         keys[3, age] = math.copysign(quick_log(1 + abs(depth)), depth)
         keys[4, age], keys[5, age] = quick_log(1 + periods), periods / 16
-    view.timing[0] = math.log(state.count)
+    features.timing[0] = math.log(state.count)
     sums, age = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0), 0
     for index, horizon in enumerate(HORIZONS):
         while age < min(horizon, state.count):
@@ -152,37 +169,39 @@ def _history_features(state: Record, window: Records, view: Record) -> None:
                 sums[5] + sample.gap,
             )
             age += 1
-        view.timing[1 + index] = sums[5] / age
+        features.timing[1 + index] = sums[5] / age
         for mark in range(5):
             history[8 + mark * len(HORIZONS) + index] = sums[mark] / age
 
 
 @kernel
-def _span_features(state: Record, newest: Record, spans: Records, view: Record) -> None:
+def _span_features(
+    state: State, newest: Sample, spans: Records[Span], features: TrackFeatures
+) -> None:
     """Describe each span, and how it stands to the one before."""
     before, ray = pose_in(newest.pose), vector_at(newest.ray, 0)
     for index in range(len(spans)):
-        span, marks = spans[index], view.spans[index]
+        span, row = spans[index], features.spans[index]
         translation, rotation = minus(pose_in(span.pose), before)
         gaps, before = by_group(translation, rotation, ray), pose_in(span.pose)
         for group in range(3):
-            marks[group] = math.log(span.variances[group] / state.units[group] ** 2)
-            view.gaps[index, group] = math.log(FINE + gaps[group] / state.units[group] ** 2)
-        marks[3], marks[4] = math.log(1e-4 + abs(span.diversity)), span.jitter
-        marks[5] = math.log(min(span.seen, span.size * span.longest_stride))
+            row[group] = math.log(span.variances[group] / state.units[group] ** 2)
+            features.gaps[index, group] = math.log(FINE + gaps[group] / state.units[group] ** 2)
+        row[3], row[4] = math.log(1e-4 + abs(span.diversity)), span.jitter
+        row[5] = math.log(min(span.added, span.size * span.longest_stride))
 
 
 @kernel
-def _doubts(
-    state: Record,
-    newest: Record,
-    spans: Records,
+def _lags(
+    state: State,
+    newest: Sample,
+    spans: Records[Span],
     into: tuple[Quaternion, Quaternion],
     roughness: float,
-    view: Record,
+    features: TrackFeatures,
 ) -> None:
     """Measure each mean by the shortest span, which itself lags as the object travels."""
-    ray, velocity = vector_at(newest.ray, 0), view.velocity[:, 0]
+    ray, velocity = vector_at(newest.ray, 0), features.velocity[:, 0]
     translation = rotate(
         conjugate(into[0]),
         (np.float64(velocity[0]), np.float64(velocity[1]), np.float64(velocity[2])),
@@ -200,52 +219,54 @@ def _doubts(
         apart = added(by_group(translation, rotation, ray), lags, 1.0)
         for group in range(3):
             ordinary = state.move_limits[1, group] * roughness * state.units[group]
-            view.doubts[group, 1 + index] = math.log1p(apart[group] / ordinary**2)
+            features.lags[group, 1 + index] = math.log1p(apart[group] / ordinary**2)
 
 
 @kernel
 def describe(
-    state: Record,
-    window: Records,
-    spans: Records,
+    state: State,
+    window: Records[Sample],
+    spans: Records[Span],
     camera: Pose,
     symmetry_rotation: Quaternion,
-    view: Record,
-    place: Record,
+    features: TrackFeatures,
+    context: TrackContext,
     scratch: Floats,
 ) -> None:
-    """Fill in records of zeros. `look_alike` turns the track's poses to look as the input does."""
+    """Fill in records of zeros. `symmetry_rotation` leads from the track's to the input's."""
     newest = window[state.head]
     anchor = pose_in(spans[state.anchor - 1].pose if state.anchor else newest.pose)
     position, rotation = compose(inverse(camera), anchor)
-    seen, forward = (position, multiply(rotation, symmetry_rotation)), vector_at(state.forward, 0)
-    axes = _write_axes(state.axes, seen, forward, place.axes)
+    in_camera, forward = (
+        (position, multiply(rotation, symmetry_rotation)),
+        vector_at(state.forward, 0),
+    )
+    axes = _write_axes(state.axes, in_camera, forward, context.axes)
     into = conjugate(multiply(camera[1], axes[0])), conjugate(multiply(camera[1], axes[1]))
-    store(place.anchor, seen)
+    store(context.anchor, in_camera)
+    context.has_input = True
 
-    translation, rotation_by = vector_at(place.moved, 0), vector_at(place.moved, 3)
-    store(place.moved, (rotate(into[0], translation), rotate(into[1], rotation_by)))
     for age in range(state.count):
         sample = window[recent(state, age)]
-        store(view.past[:, age], _step_to(pose_in(sample.pose), anchor, into))
-        view.ages[0, age] = newest.clock - sample.clock
-    view.absent[0, state.count :] = -1e4
-    store(view.candidates[:, 0], _step_to(pose_in(newest.pose), anchor, into))
-    store(place.given, _step_to(pose_in(newest.pose), anchor, into))
+        store(features.past[:, age], _step_to(pose_in(sample.pose), anchor, into))
+        features.ages[0, age] = newest.clock - sample.clock
+    features.absent[0, state.count :] = -1e4
+    store(features.candidates[:, 0], _step_to(pose_in(newest.pose), anchor, into))
+    store(context.given, _step_to(pose_in(newest.pose), anchor, into))
     for index in range(len(spans)):
-        store(view.candidates[:, 1 + index], _step_to(pose_in(spans[index].pose), anchor, into))
-    _trend(state.count, view, scratch)
-    _history_features(state, window, view)
-    _span_features(state, newest, spans, view)
-    _doubts(state, newest, spans, into, place.roughness, view)
+        store(features.candidates[:, 1 + index], _step_to(pose_in(spans[index].pose), anchor, into))
+    _trend(state.count, features, scratch)
+    _history_features(state, window, features)
+    _span_features(state, newest, spans, features)
+    _lags(state, newest, spans, into, context.roughness, features)
     for test in range(TESTS):
         for group in range(3):
-            view.changes[3 * test + group] = math.log1p(place.translations[test, group])
+            features.changes[3 * test + group] = math.log1p(context.moves[test, group])
 
     position, rotation = compose(inverse(camera), pose_in(spans[1].pose))  # Steadier than an input.
     aspect = rotate(
         conjugate(multiply(rotation, symmetry_rotation)), scaled(position, 1 / length(position))
     )
-    view.range[0] = math.log(length(seen[0]) + 0.1)
+    features.range[0] = math.log(length(in_camera[0]) + 0.1)
     for axis in range(3):
-        view.aspect[axis] = aspect[axis]
+        features.aspect[axis] = aspect[axis]

@@ -6,8 +6,8 @@ weighed by their rays, and pin the position down as triangulation would.
 
 import math
 
-from evidential_pose.arrays import Floats, Record, Records
-from evidential_pose.core.track.records import LASTING
+from evidential_pose.arrays import Floats
+from evidential_pose.core.track.records import LASTING, Sample, Span, State
 from evidential_pose.geometry.rotations import (
     Pose,
     Vector,
@@ -23,11 +23,12 @@ from evidential_pose.geometry.rotations import (
     store,
 )
 from evidential_pose.kernels import kernel, quick_log
+from evidential_pose.records import Records
 
 ZERO = (0.0, 0.0, 0.0)
 ROTATION, RAY, JITTER, WEIGHT, ROWS = 3, 7, 10, 11, 12
 """A span's buffer has a column for each sample, so that the processor takes several at once. Its
-rows are the position, and from these places on the rest."""
+rows are the position, and from these on the rest."""
 
 
 @kernel
@@ -44,7 +45,7 @@ def _column(samples: Floats, row: int, index: int) -> Vector:
 
 @kernel
 def _refit(
-    state: Record, span: Record, samples: Floats, start: Pose
+    state: State, span: Span, samples: Floats, start: Pose
 ) -> tuple[float, Pose, Vector, float, float]:
     """Take one Student-t EM step. Return the start's fit, then the span's new fields."""
     across, along, turning = 1 / span.variances[0], 1 / span.variances[1], 1 / span.variances[2]
@@ -84,51 +85,51 @@ def _refit(
 
 
 @kernel
-def _free_place(span: Record, samples: Floats) -> int:
+def _free_slot(span: Span, samples: Floats) -> int:
     """Return the column for the next sample, or -1 if its turn has not come."""
     if span.count == span.size and span.stride < span.longest_stride:
         span.count, span.stride = span.count // 2, span.stride * 2
         for row in range(ROWS):
             for index in range(span.count):
                 samples[row, index] = samples[row, 2 * index]
-    span.seen += 1
-    if (span.seen - 1) % span.stride:
+    span.added += 1
+    if (span.added - 1) % span.stride:
         return -1
     if span.count < span.size:
-        place, span.count = span.count, span.count + 1
+        slot, span.count = span.count, span.count + 1
     else:
-        place, span.head = span.head, (span.head + 1) % span.size
-    return int(place)
+        slot, span.head = span.head, (span.head + 1) % span.size
+    return int(slot)
 
 
 @kernel
-def _weigh(span: Record, samples: Floats, place: int) -> None:
-    samples[WEIGHT, place] = math.exp(-span.jitter_power * samples[JITTER, place])
+def _weigh(span: Span, samples: Floats, slot: int) -> None:
+    samples[WEIGHT, slot] = math.exp(-span.jitter_power * samples[JITTER, slot])
 
 
 @kernel
-def clear(state: Record, spans: Records) -> None:
+def clear(state: State, spans: Records[Span]) -> None:
     """Empty these spans."""
     for span in spans:
-        span.count = span.head = span.seen = 0
+        span.count = span.head = span.added = 0
         span.stride = 1
         for group in range(3):
             span.variances[group] = state.scatter[group] ** 2
 
 
 @kernel
-def adopt(state: Record, spans: Records, kept: Floats) -> None:
+def adopt(state: State, spans: Records[Span], kept: Floats) -> None:
     """Give the lasting spans the poses since the last suspected move, and no others."""
     clear(state, spans[-LASTING:])
     since, samples = spans[-LASTING - 1], kept[-LASTING - 1]
     for index in range(len(spans) - LASTING, len(spans)):
         span = spans[index]
         for age in range(since.count):
-            place = _free_place(span, kept[index])
-            if place >= 0:
+            slot = _free_slot(span, kept[index])
+            if slot >= 0:
                 for row in range(ROWS):
-                    kept[index, row, place] = samples[row, (since.head + age) % since.count]
-                _weigh(span, kept[index], place)
+                    kept[index, row, slot] = samples[row, (since.head + age) % since.count]
+                _weigh(span, kept[index], slot)
         store(span.pose, pose_in(since.pose))
         span.diversity, span.jitter = since.diversity, since.jitter
         for group in range(3):
@@ -136,19 +137,19 @@ def adopt(state: Record, spans: Records, kept: Floats) -> None:
 
 
 @kernel
-def add(state: Record, spans: Records, kept: Floats, sample: Record) -> None:
+def add(state: State, spans: Records[Span], kept: Floats, sample: Sample) -> None:
     """Give each span a sample. The span before it challenges its mean, so a wrong mode can go."""
     rival = pose_in(sample.pose)
     for index in range(len(spans)):
         span = spans[index]
-        place = _free_place(span, kept[index])
-        if place >= 0:
+        slot = _free_slot(span, kept[index])
+        if slot >= 0:
             for row in range(RAY):
-                kept[index, row, place] = sample.pose[row]
+                kept[index, row, slot] = sample.pose[row]
             for row in range(3):
-                kept[index, RAY + row, place] = sample.ray[row]
-            kept[index, JITTER, place] = sample.jitter
-            _weigh(span, kept[index], place)
+                kept[index, RAY + row, slot] = sample.ray[row]
+            kept[index, JITTER, slot] = sample.jitter
+            _weigh(span, kept[index], slot)
             best = _refit(state, span, kept[index], rival)
             if span.count > 1:
                 own = _refit(state, span, kept[index], pose_in(span.pose))

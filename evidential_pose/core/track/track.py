@@ -9,29 +9,28 @@ from evidential_pose.arrays import (
     Arrays,
     Floats,
     Ints,
-    Record,
-    Records,
-    by_name,
-    records,
 )
+from evidential_pose.core.features import Features, Tracker
+from evidential_pose.core.prediction import CAMERA_JUMP
 from evidential_pose.core.track import spans as means
 from evidential_pose.core.track.changes import camera_jumped, confirm_move, suspect_move
 from evidential_pose.core.track.features import FINE, MEDIAN, describe
 from evidential_pose.core.track.records import (
     LASTING,
-    PLACE,
-    SAMPLE,
-    SPAN,
-    STATE,
     WINDOW,
-    by_group,
-    features_record,
+    Sample,
+    Span,
+    State,
+    TrackContext,
+    TrackFeatures,
     recent,
 )
+from evidential_pose.frames import Frames
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.geometry.rotations import (
     Pose,
     added,
+    by_group,
     compose,
     conjugate,
     length,
@@ -44,8 +43,10 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.geometry.symmetry import nearest_rotation
 from evidential_pose.kernels import kernel
+from evidential_pose.model.declared import stored_name
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import AXES, Tracking
+from evidential_pose.records import Records, by_name, zeros
 
 STILL = IDENTITY[None]
 """One camera for all frames."""
@@ -55,50 +56,51 @@ FIRST_STEP = math.log(2 + FINE)
 """The first pose has no step to judge it by, and is taken for twice as rough as is usual."""
 
 
-class Track:
+class Track(Tracker):
     """Follows the poses of one object."""
 
     def __init__(self, tracking: Tracking, inputs: InputDescription) -> None:
+        super().__init__(inputs)
         self._follows_camera, self._symmetry = tracking.follows_camera, inputs.symmetry()
-        self._state, self._window = np.zeros(1, STATE), np.zeros(WINDOW, SAMPLE)
+        self._state, self._window = zeros(State), zeros(Sample, WINDOW)
         declared = dict(tracking) | dict(inputs) | {"axes": list(map(AXES.index, tracking.axes))}
-        for name in declared.keys() & set(STATE.names or ()):
+        for name in declared.keys() & State.__annotations__:
             self._state[name] = declared[name]
-        self._spans = np.zeros(len(tracking.spans), SPAN)
-        for record, span in zip(self._spans, tracking.spans, strict=True):
-            record["size"], record["longest_stride"] = span.size, span.stride
-            record["jitter_power"], record["parallax"] = span.jitter_power, span.parallax
-        self._kept = np.zeros((len(self._spans), means.ROWS, self._spans["size"].max()))
-        single, self._scratch = records(1, features_record(len(self._spans))), np.zeros(MEDIAN)
-        self._single, self._bytes = (single, by_name(single)), single.view(np.uint8)
+        self._spans, count = zeros(Span, len(tracking.spans)), len(tracking.spans)
+        for name in ("size", "jitter_power", "parallax"):
+            self._spans[name] = [getattr(span, name) for span in tracking.spans]
+        self._spans["longest_stride"] = [span.stride for span in tracking.spans]
+        self._kept = np.zeros((count, means.ROWS, self._spans["size"].max()))
+        self._sizes, self._scratch = {"spans": count, "candidates": count + 2}, np.zeros(MEDIAN)
+        self._single = self._blank(1)  # The engine binds to arrays that stay the same.
+        self._single_bytes = np.asarray(self._single[0]).view(np.uint8)
 
     def reset(self) -> None:
-        """Forget every pose."""
-        self._spans["seen"] = 0
+        self._spans["added"] = 0
 
-    def add(self, stamps_ns: Ints, poses: Floats, cameras: Floats | None) -> tuple[Arrays, Records]:
-        """Take (n, 7) poses and their cameras in order, and return the marks and place of each.
+    def _blank(self, count: int) -> tuple[Records[TrackFeatures], Arrays]:
+        features = zeros(TrackFeatures, count, **self._sizes)
+        return features, {stored_name(name): rows for name, rows in by_name(features).items()}
 
-        A single frame's marks are overwritten by the next one's.
-        """
-        (views, named), count = self._single, len(poses)
-        if count == 1:
-            self._bytes.fill(0)
-        else:
-            named = by_name(views := records(count, views.dtype))
-        places = records(count, PLACE)
-        if cameras is None or not self._follows_camera:
-            cameras = STILL
-        memory = self._state, self._window, self._spans, self._kept, self._scratch
-        twins, axis = self._symmetry.symmetry_rotations, self._symmetry.free_axis
-        given = stamps_ns.copy(), poses.copy(), cameras.copy()  # One layout, so one compilation.
-        _follow(*memory, twins, axis, *given, views, places)
-        return named, places
+    def _follow(self, frames: Frames) -> Features:
+        assert frames.poses is not None
+        self._single_bytes.fill(0)
+        features, inputs = self._single if len(frames) == 1 else self._blank(len(frames))
+        contexts = zeros(TrackContext, len(frames))
+        cameras = frames.cameras if self._follows_camera and frames.cameras is not None else STILL
+        state = self._state, self._window, self._spans, self._kept, self._scratch
+        rotations = self._symmetry.symmetry_rotations, self._symmetry.free_axis
+        stamps_ns, poses = (
+            frames.stamps_ns.copy(),
+            frames.poses.copy(),
+        )  # One layout to compile for.
+        _follow(*state, *rotations, stamps_ns, poses, cameras.copy(), features, contexts)
+        return Features(inputs, contexts)
 
 
 @kernel
 def _push(
-    state: Record, window: Records, pose: Pose, camera: Pose, periods: float, seen: int
+    state: State, window: Records[Sample], pose: Pose, camera: Pose, periods: float, count: int
 ) -> None:
     """Put a pose, in the fixed frame, into the window of a track that has seen so many."""
     before = window[state.head]
@@ -109,8 +111,8 @@ def _push(
     sample.ray[0], sample.ray[1], sample.ray[2] = ray
     sample.gap = math.log1p(periods)
     if state.count == 1:
-        sample.clock, sample.jitter = 0.0, before.jitter if seen else FIRST_STEP
-        sample.roughness = before.roughness if seen else FIRST_STEP
+        sample.clock, sample.jitter = 0.0, before.jitter if count else FIRST_STEP
+        sample.roughness = before.roughness if count else FIRST_STEP
         sample.step[:], sample.velocity[:] = sample.jitter, 0.0
         return
     translation, rotation = minus(pose, pose_in(before.pose))
@@ -124,7 +126,7 @@ def _push(
         least = math.sqrt(min(squares[group], swerves[group] / 3))
         jitter += sample.step[group] / 3
         roughness += math.log(FINE + least / state.units[group]) / 3
-    share = 1 / min(seen + 1, state.jitter_memory)
+    share = 1 / min(count + 1, state.jitter_memory)
     sample.clock = before.clock + periods
     sample.jitter = before.jitter + share * (jitter - before.jitter)
     sample.roughness = before.roughness + share * (roughness - before.roughness)
@@ -132,9 +134,9 @@ def _push(
 
 @kernel
 def _follow(
-    states: Records,
-    window: Records,
-    spans: Records,
+    states: Records[State],
+    window: Records[Sample],
+    spans: Records[Span],
     kept: Floats,
     scratch: Floats,
     symmetry_rotations: Floats,
@@ -142,19 +144,19 @@ def _follow(
     stamps_ns: Ints,
     poses: Floats,
     cameras: Floats,
-    views: Records,
-    places: Records,
+    features: Records[TrackFeatures],
+    contexts: Records[TrackContext],
 ) -> None:
     state = states[0]
-    for row in range(len(views)):
-        place, given, camera = (
-            places[row],
+    for row in range(len(features)):
+        context, given, camera = (
+            contexts[row],
             pose_in(poses[row]),
             pose_in(cameras[row % len(cameras)]),
         )
         gap = (stamps_ns[row] - state.stamp_ns) / NS_PER_SECOND
         periods = max(gap / state.period, SHORTEST_GAP)
-        fresh = not spans[-1].seen or not 0 <= gap <= state.longest_memory
+        fresh = not spans[-1].added or not 0 <= gap <= state.longest_memory
         position, rotation = compose(camera, given)
         nearest = rotation
         if not fresh:
@@ -165,26 +167,26 @@ def _follow(
         given = given[0], multiply(given[1], conjugate(symmetry_rotation))
         if fresh:
             state.camera_rate[:] = 0
-        else:
-            place.slipped = camera_jumped(state, given, camera, periods, place.slip)
-        if fresh or place.slipped:
+        elif camera_jumped(state, given, camera, periods, context.camera_jump):
+            context.fault = CAMERA_JUMP
+        if fresh or context.fault:
             means.clear(state, spans)
-        seen = spans[-1].seen
-        if not seen or gap > state.longest_gap:
+        count = spans[-1].added
+        if not count or gap > state.longest_gap:
             state.count, periods = 0, 1.0
         state.stamp_ns = stamps_ns[row]
         store(state.given, given)
         store(state.camera, camera)
 
-        place.roughness = math.exp(window[state.head].roughness if seen else FIRST_STEP)
-        _push(state, window, (position, nearest), camera, periods, seen)
-        run = suspect_move(state, window, spans, place)
+        context.roughness = math.exp(window[state.head].roughness if count else FIRST_STEP)
+        _push(state, window, (position, nearest), camera, periods, count)
+        run = suspect_move(state, window, spans, context)
         if run:
             state.count = run
             means.clear(state, spans[:-LASTING])
             for age in range(run - 1, 0, -1):
                 means.add(state, spans[:-LASTING], kept, window[recent(state, age)])
         means.add(state, spans, kept, window[state.head])
-        if confirm_move(state, window[state.head], spans, place):
+        if confirm_move(state, window[state.head], spans, context):
             means.adopt(state, spans, kept)
-        describe(state, window, spans, camera, symmetry_rotation, views[row], place, scratch)
+        describe(state, window, spans, camera, symmetry_rotation, features[row], context, scratch)

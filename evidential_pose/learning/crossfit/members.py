@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.head.network import EvidentialNetwork
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.head.means import Located, Mean
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.head.scale import Rates, student_t_loss

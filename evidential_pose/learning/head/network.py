@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.head.evidence import Evidence
 from evidential_pose.learning.head.means import Mean

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.arrays import Floats, Ints, Records
-from evidential_pose.core.tasks import Task
+from evidential_pose.arrays import Floats, Ints
+from evidential_pose.core.features import Tracker, tracked
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.crossfit.folds import assign_folds
 from evidential_pose.learning.crossfit.members import CHUNK, Problem
@@ -19,8 +19,9 @@ from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.manifolds import SE3, SO3
 from evidential_pose.learning.thesis.fit import THESIS_SHAPE, fit_thesis
 from evidential_pose.learning.thesis.network import ThesisNetwork
-from evidential_pose.model.odometry import Motion
+from evidential_pose.model.odometry import MotionLimits
 from evidential_pose.model.tracking import Tracking
+from evidential_pose.records import Records, joined
 from evidential_pose.settings import TrainingSettings
 
 
@@ -28,14 +29,14 @@ class Examples(NamedTuple):
     """Frames that have a truth, as the node would show them to the network."""
 
     inputs: dict[str, Tensor]
-    places: Records
+    contexts: Records[Any]
     truth: Floats
     groups: Ints
 
     def first(self, count: int) -> "Examples":
         """Return so many."""
         inputs = {name: values[:count] for name, values in self.inputs.items()}
-        return Examples(inputs, self.places[:count], self.truth[:count], self.groups[:count])
+        return Examples(inputs, self.contexts[:count], self.truth[:count], self.groups[:count])
 
 
 def pose_as_step(point: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class Fitted(NamedTuple):
     """The same, encoded."""
     to_step: Callable[[Tensor], Tensor] = pose_as_step
     tracking: Tracking | None = None
-    motion: Motion | None = None
+    odometry: MotionLimits | None = None
     floors: tuple[float, ...] = (0.0,)
     """Multiples of the variance of whole runs' offsets, among which calibration may choose."""
     calibrated: bool = True
@@ -86,25 +87,22 @@ class Training(ABC):
     def baseline(self) -> Floats:
         """Return the (n, 6) errors that a user has without a model."""
 
-    def examples(self, task: Task, runs: Sequence[Run]) -> Examples:
-        """Pass each run through the node's own task, and keep the frames that have a truth."""
-        parts, places, truths, groups = [], [], [], []
+    def examples(self, track: Tracker, runs: Sequence[Run]) -> Examples:
+        """Pass each run through the node's own track, and keep the frames that have a truth."""
+        parts, contexts, truths, groups = [], [], [], []
         for run in runs:
-            task.reset()
             truth = run.targets(self.inputs)
-            for start in range(0, len(truth), CHUNK):
-                view = task.view(run.frames.select(slice(start, start + CHUNK)))
-                rows = start + view.rows()
-                known = np.isfinite(truth[rows, 0])
-                parts.append({name: values[known] for name, values in view.inputs.items()})
-                places.append(view.places[known])
-                truths.append(truth[rows[known]])
-                groups.append(run.groups[rows[known]])
+            for rows, features in tracked(track, run.frames, CHUNK):
+                known = np.isfinite(truth[rows, 0]) & ~features.contexts["is_refused"]
+                parts.append({name: values[known] for name, values in features.inputs.items()})
+                contexts.append(features.contexts[known])
+                truths.append(truth[rows][known])
+                groups.append(run.groups[rows][known])
         inputs = {
             name: torch.as_tensor(np.concatenate([p.pop(name) for p in parts]), device=self.device)
             for name in list(parts[0])
         }
-        return Examples(inputs, *map(np.concatenate, (places, truths, groups)))
+        return Examples(inputs, joined(contexts), np.concatenate(truths), np.concatenate(groups))
 
     def mask(self, encoder: Encoder, groups: Sequence[str]) -> Tensor:
         """Mark the network's inputs that come from these groups."""

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.tasks import Correct
+from evidential_pose.core.track.track import Track
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import mask_of
 from evidential_pose.learning.augmentation import augmented_copies, grounded
@@ -35,11 +35,11 @@ EVERYTHING = {"the track and the viewpoint": (*TRACK, *OWN, "aspect")}
 RECENT = {"the recent poses and the viewpoint": (*WINDOW, *OWN, "aspect")}
 NO_TRACK = {"features": OWN}
 WATCHED = ("features", "image", "scene")
-"""What can make an input unfamiliar. The poses' place, motion and noise are the cross-check's."""
+"""What can make an input unfamiliar. The poses' place, motion and noise are the monitor's."""
 
 
 class CorrectTraining(Training):
-    """The network learns from the recordings, and from copies of them with trouble added."""
+    """The network learns from the recordings, and from copies of them augmented."""
 
     @cached_property
     def _tracking(self) -> Tracking:
@@ -57,7 +57,7 @@ class CorrectTraining(Training):
         copies = augmented_copies(self.runs, size, np.random.default_rng(self.settings.seed))
         if self.inputs.is_planar:
             copies = list(map(grounded, copies))
-        examples, steps = self.seen(self._tracking, [*self.runs, *copies])
+        examples, steps = self._stepped(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         # The first is preferred. Without the camera, long spans serve only an object at rest.
@@ -79,7 +79,7 @@ class CorrectTraining(Training):
         )
 
     def _constant(self) -> Fitted:
-        examples, steps = self.seen(self._from_the_input, self.runs)
+        examples, steps = self._stepped(self._from_the_input, self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         return Fitted(
             "a constant covariance",
@@ -92,7 +92,7 @@ class CorrectTraining(Training):
         )
 
     def fit_thesis(self, advance: Advance) -> list[Fitted]:
-        examples, steps = self.seen(self._from_the_input, self.runs)
+        examples, steps = self._stepped(self._from_the_input, self.runs)
         target = poses.moved(poses.IDENTITY, steps)
         fitted = self.thesis_on(Encoder(examples.inputs, DESCRIBED), examples, target, advance)
         return [fitted._replace(tracking=self._from_the_input)]
@@ -100,10 +100,10 @@ class CorrectTraining(Training):
     def baseline(self) -> Floats:
         return np.concatenate([run.errors(self.inputs.symmetry())[run.known] for run in self.runs])
 
-    def seen(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
+    def _stepped(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
         """Return the examples, and the (n, 6) steps from their anchors to the truth."""
-        examples = self.examples(Correct(self.inputs, tracking), runs)
-        anchors, symmetry = examples.places["anchor"], self.inputs.symmetry()
+        examples = self.examples(Track(tracking, self.inputs), runs)
+        anchors, symmetry = examples.contexts["anchor"], self.inputs.symmetry()
         truth = symmetry.nearest(examples.truth, anchors)
         # The error about a free axis is exactly zero, and fitting that would swamp the other five.
         size = np.median(np.linalg.norm(poses.error(truth, anchors)[:, 3:], axis=1))
@@ -111,7 +111,7 @@ class CorrectTraining(Training):
             np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
         )
         truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * rotations, rotations]))
-        steps = (poses.error(truth, anchors)[:, None] @ examples.places["axes"])[:, 0]
+        steps = (poses.error(truth, anchors)[:, None] @ examples.contexts["axes"])[:, 0]
         return examples._replace(truth=truth), (steps * mask_of(self.inputs.axes)).astype(
             np.float32
         )

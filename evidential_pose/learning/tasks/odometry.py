@@ -23,9 +23,8 @@ from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.head.fit_correction import DECAY, RATE, START_DOF, linear_bias
 from evidential_pose.learning.head.motion import CONTEXT, MotionNetwork, StepCorrection
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
-from evidential_pose.model.odometry import HORIZON, Motion, frames_in
-from evidential_pose.odometry.steps import RECENT
-from evidential_pose.odometry.task import Odometry
+from evidential_pose.model.odometry import HORIZON, MotionLimits, frames_in
+from evidential_pose.odometry.steps import RECENT, Steps
 
 DESCRIBED = ("pace", "speeds", "changes", "jerks", "by_axis", "features", "stated")
 SHAPE, STEPS, BATCH_FRAMES = (64, 2, 0.1), 400, 1024
@@ -37,7 +36,7 @@ LEAST_WINDOW = 10
 OVERLAP = 5
 """Windows that each frame is in."""
 LEVEL, SPEED_MARGIN = 0.995, 1.25
-"""Speeds and leaps are ordinary up to this quantile, and the first by this margin beyond it."""
+"""Speeds and innovations are ordinary up to this quantile, and speeds by this margin more."""
 SIDEWAYS, SLOWEST = 0.1, 0.1
 """Every axis is allowed this share of the fastest of its half, and at least this m/s or rad/s."""
 
@@ -46,7 +45,7 @@ class OdometryTraining(Training):
     """Its examples are steps: the anchor is the estimator's, and the truth is the reference's."""
 
     @cached_property
-    def _motion(self) -> Motion:
+    def _motion(self) -> MotionLimits:
         seconds = np.concatenate([np.diff(run.frames.stamps_ns) for run in self.runs])
         seconds = (seconds[:, None] / NS_PER_SECOND).clip(self.inputs.period / 2)
         true = np.concatenate([poses.steps(run.truth) for run in self.runs])
@@ -57,25 +56,29 @@ class OdometryTraining(Training):
             np.median(c[c > MIN_STD]) if c.max() > MIN_STD else 1.0 for c in changes.T
         )
         units = float(translation), float(rotation)
-        task, leaps = Odometry(self.inputs, Motion(units=units)), []
+        steps, innovations = Steps(self.inputs, MotionLimits(units=units)), []
         for run in self.runs:
-            task.reset()
-            places = task.view(run.frames).places[1:]
-            leaps.append(places["leap"] / places["seconds"][:, None].clip(self.inputs.period))
-        sizes = np.linalg.norm(np.concatenate(leaps).reshape(-1, 2, 3), axis=2)
-        loudest = np.quantile(sizes, LEVEL, 0).clip(units)
+            steps.reset()
+            contexts = steps.add(run.frames).contexts[1:]
+            innovations.append(
+                contexts["innovation"] / contexts["seconds"][:, None].clip(self.inputs.period)
+            )
+        sizes = np.linalg.norm(np.concatenate(innovations).reshape(-1, 2, 3), axis=2)
+        largest = np.quantile(sizes, LEVEL, 0).clip(units)
         steady = np.nanquantile(np.abs(sums_of(true, RECENT)) / RECENT, LEVEL, 0).reshape(2, 3)
         least = np.maximum(SIDEWAYS * steady.max(1), SLOWEST)[:, None]
-        fastest = SPEED_MARGIN * np.maximum(steady, least) + loudest[:, None]
-        return Motion(units=units, loudest=loudest.tolist(), fastest=fastest.ravel().tolist())
+        fastest = SPEED_MARGIN * np.maximum(steady, least) + largest[:, None]
+        return MotionLimits(
+            units=units, largest_innovation=largest.tolist(), fastest=fastest.ravel().tolist()
+        )
 
     @cached_property
     def _examples(self) -> Examples:
-        return self.examples(Odometry(self.inputs, self._motion), self.runs)
+        return self.examples(Steps(self.inputs, self._motion), self.runs)
 
     @cached_property
     def _errors(self) -> Floats:
-        errors = poses.error(self._examples.truth, self._examples.places["anchor"])
+        errors = poses.error(self._examples.truth, self._examples.contexts["anchor"])
         return errors * mask_of(self.inputs.axes)
 
     def baseline(self) -> Floats:
@@ -103,7 +106,7 @@ class OdometryTraining(Training):
         for team in teams.values():
             fit_evidence(team, problem)
         return [
-            Fitted(choice, encoder, team, examples, problem, torch.clone, motion=self._motion)
+            Fitted(choice, encoder, team, examples, problem, torch.clone, odometry=self._motion)
             for choice, team in teams.items()
         ]
 

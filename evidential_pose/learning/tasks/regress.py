@@ -5,7 +5,7 @@ from functools import cached_property, partial
 import torch
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.tasks import Regress
+from evidential_pose.core.features import Tracker
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.optimise import Advance
 from evidential_pose.learning.graph import Encoder
@@ -23,7 +23,7 @@ class RegressTraining(Training):
 
     @cached_property
     def _examples(self) -> Examples:
-        examples, symmetry = self.examples(Regress(self.inputs), self.runs), self.inputs.symmetry()
+        examples, symmetry = self.examples(Tracker(self.inputs), self.runs), self.inputs.symmetry()
         middle = poses.robust_mean(symmetry.nearest(examples.truth, examples.truth[0]))
         return examples._replace(truth=symmetry.nearest(examples.truth, middle))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from evidential_pose.core.calibration import Terms
+from evidential_pose.core.network import Terms
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.manifolds import SE3, SO3, Manifold
 from evidential_pose.learning.thesis.distances import distances, groups_of_axes

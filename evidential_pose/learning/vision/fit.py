@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evidential_pose.arrays import Bools, Floats
-from evidential_pose.core.tasks import own_inputs
+from evidential_pose.core.features import own_inputs
 from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.folds import FOLDS

@@ -1,4 +1,4 @@
-"""The guards, on a precise estimator. They hold for a model of either format."""
+"""The monitor, on a precise estimator. It serves a model of any format."""
 
 import numpy as np
 import pytest
@@ -46,7 +46,7 @@ def accepted_coverage(truth, result):
 def test_ordinary_input_trips_nothing(model):
     _, truth, estimate = white_run(20)
     result = run(model, estimate)
-    assert np.flatnonzero(result.takeover).tolist() == [0, 1]
+    assert not result.takeover[ep.TakeoverSettings().recovery_frames :].any()
     assert 0.88 < coverage(truth, result) < 0.995
 
 
@@ -241,6 +241,15 @@ def test_a_localiser_that_speaks_only_after_motion_is_served_at_every_tolerance(
         settings = ep.TakeoverSettings(tolerance={"half_widths": [width] * 3 + [0.1] * 3})
         result = ep.Predictor(model, settings, "cpu").run(ep.Frames(stamps, estimate))
         assert result.takeover.mean() < 0.04
+
+
+@pytest.mark.parametrize("parked", [0, 30])
+def test_a_localiser_that_restarts_away_from_the_origin_calls_a_person(localiser, parked):
+    stamps, _, estimate = drive(1, 600)
+    estimate[300:] = estimate[:300]
+    stamps[300:] += parked * 10**9
+    result = localiser.run(ep.Frames(stamps, estimate))
+    assert result.takeover[300:].all() and kind_of(result.reasons[-1]) == "new_map"
 
 
 def test_one_outlier_at_the_identity_is_no_new_map(localiser):

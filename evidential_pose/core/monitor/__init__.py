@@ -1,0 +1,1 @@
+"""One monitor for every model. docs/method.md states its hypotheses."""

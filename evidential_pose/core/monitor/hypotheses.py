@@ -1,0 +1,217 @@
+"""The rivals of a healthy estimator: moved, returned, wandering, lagging and frozen."""
+
+import math
+
+from evidential_pose.arrays import Floats
+from evidential_pose.core.monitor.state import (
+    PLACES,
+    Sample,
+    State,
+    Statistics,
+    probability,
+    squared_limit,
+    squares,
+    step_in,
+)
+from evidential_pose.geometry.rotations import (
+    Step,
+    added,
+    between,
+    compose,
+    length,
+    minus,
+    pose_in,
+    store,
+    vector_at,
+)
+from evidential_pose.kernels import kernel
+from evidential_pose.model.monitoring import LIMIT
+
+RECENT = 4
+"""Poses in the short means. A change that is over within them is a step."""
+MEMORY, LEAST_MEMORY = 5.0, 60
+"""Seconds, and poses at the least, in which an earlier place fades by a factor of e."""
+VISIT = 16
+"""Poses that coming back to a place counts for, however short the stay."""
+SAME = 0.5
+"""A step returns to a place if it ends within this share of its length from it."""
+REST = 15.0
+"""Seconds for which a part that has wandered must rest. A camera seldom pauses for so long."""
+RELOCATION = 1.0
+"""Metres, or radians. No correction of a robot's pose is this large within one map."""
+
+
+@kernel
+def _size(state: State, sample: Sample, step: Step) -> float:
+    """Return a step's squared length in standard deviations of the noise."""
+    across, along, rotation = squares(step, vector_at(sample.ray, 0))
+    return float(
+        across / state.variance[0] + along / state.variance[1] + rotation / state.variance[2]
+    )
+
+
+@kernel
+def _excess(state: State, sample: Sample, step: Step, limits: Floats, out: Floats) -> float:
+    """Fill in a step's size in each group. Return its largest square, as a share of the limit's."""
+    excess = 0.0
+    for group, square in enumerate(squares(step, vector_at(sample.ray, 0))):
+        out[group] = math.sqrt(square / state.variance[group])
+        excess = max(excess, square / squared_limit(state, sample, limits, group))
+    return excess
+
+
+@kernel
+def _weight(state: State) -> float:
+    """Return what a pose counts for in a mean: less than one while the input is noisy."""
+    usual, now = state.noise, state.variance
+    return float(min(usual[0] / now[0], usual[1] / now[1], usual[2] / now[2]))
+
+
+@kernel
+def settle(state: State, sample: Sample) -> None:
+    """Let the part lie where it is seen now."""
+    store(state.recent, pose_in(sample.pose))
+    store(state.place, pose_in(sample.pose))
+    state.dwell, state.rising, state.recent_age = 0, 0, 0.0
+    state.recent_weight = state.place_weight = _weight(state)
+
+
+@kernel
+def move(state: State, sample: Sample, step: Step) -> None:
+    """Leave the present place by a step, which may lead back to an earlier one."""
+    nearest, least, faintest, own = 0, math.inf, 0, _size(state, sample, step)
+    for k in range(PLACES):
+        translation, rotation = step_in(state.places[k])
+        store(state.places[k], (added(translation, step[0], -1.0), added(rotation, step[1], -1.0)))
+        size = _size(state, sample, step_in(state.places[k]))
+        if size < least and state.occupancies[k] > 1 / math.e:
+            nearest, least = k, size
+        if state.occupancies[k] < state.occupancies[faintest]:
+            faintest = k
+    settle(state, sample)
+    other = _size(state, sample, step_in(state.places[other_place(state)[1]]))
+    if state.has_returned and least >= own * SAME**2 and own < other * SAME**4:
+        return  # Beside the other mode, this is the same place still.
+    state.has_returned = least < own * SAME**2
+    slot, before = nearest if state.has_returned else faintest, state.occupancy
+    state.occupancy = (state.occupancies[slot] + VISIT) * state.has_returned
+    state.occupancies[slot] = before
+    for axis in range(3):
+        state.places[slot, axis], state.places[slot, 3 + axis] = -step[0][axis], -step[1][axis]
+    # A new map may begin anywhere, and often at the origin, however near that is.
+    is_far = math.hypot(length(step[0]), length(step[1])) > RELOCATION
+    is_far |= length(step[0]) > 4 * length(vector_at(sample.pose, 0))
+    state.is_relocated = state.is_robot and is_far and not state.has_returned
+
+
+@kernel
+def stay(state: State, sample: Sample) -> None:
+    """Count a pose for the present place, and let the others fade."""
+    fading = math.exp(-min(sample.seconds / MEMORY, 1 / LEAST_MEMORY))
+    for k in range(PLACES):
+        state.occupancies[k] *= fading
+    state.occupancy, state.dwell = fading * state.occupancy + 1, state.dwell + 1
+    state.wandering = max(state.wandering - min(sample.seconds, REST / RECENT), 0.0)
+
+
+@kernel
+def other_place(state: State) -> tuple[float, int]:
+    """Return the probability that an input which has come back is right elsewhere, and where.
+
+    An estimator is more often right than wrong, so the odds are the square of the occupancies'.
+    """
+    likeliest = 0
+    for k in range(PLACES):
+        if state.occupancies[k] > state.occupancies[likeliest]:
+            likeliest = k
+    other = state.occupancies[likeliest] * state.has_returned
+    return other**2 / (other**2 + state.occupancy**2), likeliest
+
+
+@kernel
+def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
+    """Follow the means. Say whether a still part has left its place, though it never jumped.
+
+    One sudden change is still a move. A gradual one, or one after another, is wandering.
+    """
+    pose, weight = pose_in(sample.pose), _weight(state)
+    state.recent_weight = (1 - 1 / RECENT) * state.recent_weight + weight
+    state.place_weight, rate = state.place_weight + weight, weight / state.recent_weight
+    store(state.recent, between(pose_in(state.recent), pose, rate))
+    state.recent_age = (1 - rate) * (state.recent_age + sample.seconds)
+    place = pose_in(state.place)
+    step = minus(pose_in(state.recent), place)
+    excess = _excess(state, sample, step, state.wander_limit, out.wander)
+    store(state.place, between(place, pose, weight / state.place_weight))
+    state.rising = (state.rising + 1) * (excess > 1 / 4)
+    if state.wandering:
+        step = minus(pose_in(state.recent), pose_in(state.origin))
+        for block in range(2):
+            if length(step[block]) > length(vector_at(state.wandered, 3 * block)):
+                for axis in range(3):
+                    state.wandered[3 * block + axis] = step[block][axis]
+    if excess <= 1 or not state.is_still:
+        return False
+    is_gradual = state.rising > RECENT
+    store(state.innovation, minus(pose, place))
+    move(state, sample, minus(pose, place))
+    if not state.wandering:
+        store(state.origin, place)
+        store(state.wandered, minus(pose, place))
+    if is_gradual or (state.wandering and not state.has_returned):
+        state.wandering = REST
+    elif not state.has_returned:  # Were this a quick slide, it would show again within these poses.
+        state.wandering = min(6 * RECENT * sample.seconds, REST)
+    return True
+
+
+@kernel
+def lags(state: State, sample: Sample, out: Statistics) -> float:
+    """Return the probability that the output lags its input. A filter that did may again."""
+    rate = 1 / min(state.dwell, RECENT)
+    for axis in range(6):
+        state.lag[axis] += rate * (sample.residual[axis] - state.lag[axis])
+    excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag)
+    excess /= rate * RECENT  # The limit is for a mean that has all of its poses.
+    state.lagging = max(
+        probability(excess), state.lagging * (1 - 1 / (2 * RECENT)) * (not state.is_still)
+    )
+    return state.lagging
+
+
+@kernel
+def ignores_camera(state: State, sample: Sample) -> bool:
+    """Say whether the input has stayed as it was, though the camera has carried it far off."""
+    seen, camera = pose_in(sample.seen), pose_in(sample.camera)
+    if (
+        _size(
+            state, sample, minus(compose(camera, seen), compose(camera, pose_in(state.held_seen)))
+        )
+        > LIMIT**2
+    ):
+        store(state.held_seen, seen)
+        store(state.held, pose_in(sample.pose))
+    carried = minus(pose_in(sample.pose), pose_in(state.held))
+    is_far = _size(state, sample, carried) > (3 * LIMIT) ** 2
+    return (
+        state.is_still
+        and is_far
+        and _excess(state, sample, carried, state.wander_limit, sample.scratch) > 1
+    )
+
+
+@kernel
+def follow_speeds(state: State, sample: Sample) -> None:
+    """Take the output's speed over the last second, or the input's if that is clearly higher."""
+    output, age = pose_in(sample.output), state.slow_age + sample.seconds
+    slow = minus(output, pose_in(state.slow_output))
+    quick = minus(pose_in(sample.pose), pose_in(state.recent))
+    noises = 2 * state.variance[0] + state.variance[1], 3 * state.variance[2]
+    for block in range(2):
+        clear = length(quick[block]) - LIMIT / 2 * math.sqrt(noises[block])
+        state.speeds[block] = max(
+            length(slow[block]) / age, clear / max(state.recent_age, sample.seconds)
+        )
+    rate = max(1 - math.exp(-sample.seconds), 1 / (state.dwell + 1))
+    store(state.slow_output, between(pose_in(state.slow_output), output, rate))
+    state.slow_age = (1 - rate) * age

@@ -1,0 +1,153 @@
+"""Fit the monitor to held-out predictions, by running it over them. No torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.ndimage import median_filter
+
+from evidential_pose.arrays import Floats
+from evidential_pose.core.assumptions import Assumptions
+from evidential_pose.core.monitor.monitor import Monitor
+from evidential_pose.core.monitor.state import Statistics
+from evidential_pose.core.prediction import Prediction
+from evidential_pose.geometry import poses
+from evidential_pose.learning.dataset import Dataset, Run
+from evidential_pose.model.declared import NEVER
+from evidential_pose.model.manifest import Caveat, Manifest
+from evidential_pose.model.monitoring import (
+    MEAN_LIMIT,
+    Monitoring,
+    in_groups,
+    jump_limits,
+    unseen_bias,
+)
+from evidential_pose.model.odometry import frames_in
+from evidential_pose.records import Records, joined
+from evidential_pose.settings import Motion, PoseOf
+
+LEVEL, MARGIN = 0.998, 1.2
+"""A limit is this margin over this quantile of the held-out frames."""
+NOISE_LEVEL = 0.995
+WANDER_MARGIN = 2.0
+"""Over the same quantile. An estimator wanders in whole runs, of which there are few."""
+SLOW, UNSEEN_SHARE = 15, 0.5
+"""An error that outlasts so many frames hangs on the view. This share of such errors is taken to
+remain in the mean over all views."""
+TRAVEL_SECONDS, TRAVEL_ERRORS, TRAVEL_SHARE = 2.0, 2.0, 0.3
+"""A part moves if, in that time, it often goes so many of the input's errors, and that share of
+how far it goes in the camera. Less may be the error of the camera's poses."""
+
+
+def monitored(
+    manifest: Manifest, runs: Sequence[Run], predictions: Records[Prediction]
+) -> tuple[Records[Prediction], Records[Statistics]]:
+    """Return what the monitor makes of the predictions for the runs' frames that have a truth."""
+    served, start, statistics = predictions.copy(), 0, []
+    declared = manifest.monitoring
+    for run in runs:
+        frames, monitor = run.frames.select(run.known), Monitor(manifest)
+        monitor.assume(Assumptions(declared.motion == "still", declared.pose_of == "robot"))
+        statistics.append(monitor.check(frames, served[start : (start := start + len(frames))]))
+    return served, joined(statistics)
+
+
+def fit_monitor(
+    manifest: Manifest, dataset: Dataset, predictions: Records[Prediction]
+) -> Monitoring:
+    """Return the parameters under which these runs are healthy. What was declared stays."""
+    runs, inputs, declared = dataset.runs, manifest.inputs, manifest.monitoring
+    truth = np.concatenate([run.truth[run.known] for run in runs])
+    follows_camera = bool(manifest.tracking and manifest.tracking.follows_camera)
+    is_seen = not dataset.names_a_robot and (follows_camera or poses.is_seen_by_camera(truth))
+    pose_of: PoseOf = "object" if is_seen else "robot"
+    pose_of = pose_of if declared.pose_of == "auto" else declared.pose_of
+    given = (
+        np.concatenate([r.given[r.known] for r in runs])
+        if inputs.takes_pose
+        else predictions["pose"]
+    )
+    errors = poses.error(inputs.symmetry().nearest(truth, given), given)
+    found = Monitoring(
+        motion=_motion(runs, errors, follows_camera, inputs.period)
+        if declared.motion == "auto"
+        else declared.motion,
+        pose_of=pose_of,
+        noise=in_groups(np.median(errors**2, 0) / 0.455, pose_of == "robot").tolist(),
+    )
+    if not inputs.takes_pose:  # Its views may be unrelated, so its own errors stand for the noise.
+        return found
+
+    def statistics(**changes: object) -> Records[Statistics]:
+        trial = manifest.model_copy(update={"monitoring": found.model_copy(update=changes)})
+        return monitored(trial, runs, predictions)[1]
+
+    def limits(values: Floats, least: float, margin: float = MARGIN) -> list[float]:
+        return list(np.maximum(margin * np.quantile(values, LEVEL, 0), least))
+
+    # Each round depends on what the one before has found.
+    off = dict.fromkeys(("jump_limit", "wander_limit"), (NEVER,) * 3)
+    noises = statistics(**off)["noise"].clip(1e-14)
+    changes = {"noise": np.median(noises, 0).tolist()}
+    changes["highest_noise"] = (MARGIN * np.quantile(noises, NOISE_LEVEL, 0)).tolist()
+    healthy = statistics(**off | changes)
+    changes["highest_gain"] = (MARGIN * np.quantile(healthy["gain"], NOISE_LEVEL, 0)).tolist()
+    changes["lag_limit"] = limits(healthy["lag"], MEAN_LIMIT)
+    changes["jump_limit"] = jump_limits(
+        np.array(limits(healthy["innovation"], 0)), np.array(changes["lag_limit"])
+    )
+    changes["wander_limit"] = limits(
+        statistics(**off | changes)["wander"], MEAN_LIMIT, WANDER_MARGIN
+    )
+    if {Caveat.STILL, Caveat.FITTED} & set(dataset.caveats):
+        # A track converges on a reference that was fitted to it, and then seems to have no error.
+        changes["unseen_bias"] = unseen_bias(
+            median_filter(errors, (SLOW, 1)), UNSEEN_SHARE
+        ).tolist()
+    if found.motion == "moving":
+        steps = np.concatenate([_sizes(run.truth[run.known], 1) for run in runs])
+        changes["stride"] = (MARGIN * np.quantile(steps, 0.99, 0)).tolist()
+    if pose_of == "object":
+        ranges = np.linalg.norm(truth[:, :3], axis=1)
+        changes["ranges"] = [ranges.min(), ranges.max()]
+        changes["forward"] = (truth[:, :3] / ranges[:, None].clip(1e-9)).mean(0).tolist()
+    if follows_camera:
+        changes["camera_noise"] = _camera_noise(runs).tolist()
+    return Monitoring.model_validate(dict(found) | changes)
+
+
+def _sizes(path: Floats, lag: int) -> Floats:
+    """Return the (n - lag, 2) metres and radians from each pose to a later one."""
+    return np.asarray(
+        np.linalg.norm(poses.error(path[lag:], path[:-lag]).reshape(-1, 2, 3), axis=2)
+    )
+
+
+def _placed(run: Run) -> Floats:
+    assert run.frames.cameras is not None
+    return poses.compose(run.frames.cameras[run.known], run.truth[run.known])
+
+
+def _motion(runs: Sequence[Run], errors: Floats, follows_camera: bool, period: float) -> Motion:
+    """Say whether the truth rests in the frame that the track is kept in."""
+    lag = min(frames_in(TRAVEL_SECONDS, period), max(run.known.sum() for run in runs) - 1)
+    seen, placed = (
+        np.quantile(np.concatenate([_sizes(path, lag) for path in paths]), 0.75, 0)
+        for paths in (
+            [run.truth[run.known] for run in runs],
+            [_placed(run) if follows_camera else run.truth[run.known] for run in runs],
+        )
+    )
+    usual = np.median(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), 0)
+    return (
+        "moving"
+        if (placed > np.maximum(TRAVEL_ERRORS * usual, TRAVEL_SHARE * seen)).any()
+        else "still"
+    )
+
+
+def _camera_noise(runs: Sequence[Run]) -> Floats:
+    """Return the variances by which the truth shakes in the fixed frame."""
+    steps = [poses.error(path[1:], path[:-1]) for path in map(_placed, runs)]
+    changes = np.concatenate([np.diff(some, axis=0) for some in steps]).reshape(-1, 2, 3)
+    # A second difference has six times the variance, and a square's median is 0.455 of its mean.
+    return np.asarray(np.median(changes**2, 0).max(1) / (6 * 0.455))

@@ -1,0 +1,35 @@
+"""Results on recordings that the predicting network had not seen."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evidential_pose.arrays import Floats, Ints
+from evidential_pose.geometry.poses import axes, covariance_in_body, in_body
+
+
+class Holdout(NamedTuple):
+    """Out-of-fold results along the object's axes, from which a risk threshold is set."""
+
+    poses: Floats
+    errors: Floats
+    covariances: Floats
+    groups: Ints
+    stride: float = 1.0
+    """Training frames for each row."""
+
+    @property
+    def parent_errors(self) -> Floats:
+        """The errors along the parent's axes."""
+        return np.asarray((axes(self.poses) @ self.errors[..., None])[..., 0])
+
+    def with_bias(self, variances: Floats) -> "Holdout":
+        """Return them with a drawn bias of these six variances, along the parent's axes."""
+        draws = np.random.default_rng(0).normal(0, np.sqrt(variances), self.errors.shape)
+        return self._replace(
+            errors=self.errors + in_body(draws, self.poses),
+            covariances=self.covariances + covariance_in_body(np.diag(variances), self.poses),
+        )
+
+
+NO_HOLDOUT = Holdout(np.zeros((0, 7)), np.zeros((0, 6)), np.zeros((0, 6, 6)), np.zeros(0, np.int64))
