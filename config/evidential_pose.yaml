@@ -23,6 +23,8 @@
     # For the untrained model: the standard deviation of the bias that it allows for. Across and
     # along the viewing ray, as shares of the range; then in radians.
     bias_allowance: [0.006, 0.025, 0.035]
+    # With a mesh: the standard deviation of the depth sensor's steady error, as a share of the range.
+    depth_bias: 0.005
     # Take over after this long without input (s). auto is 3 of the model's periods, or 0.5.
     input_timeout: auto
     # Take over when a stamp is older than this on arrival (s). auto is the timeout plus 0.5, and

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.core.prediction import Prediction, blank_predictions
@@ -21,6 +22,7 @@ _TOGETHER = (
     ("camera", "fixed_pose", "fixed_terms"),
     ("fusion_pose", "fusion_terms"),
     ("twist", "twist_covariance"),
+    ("depth_shares",),
 )
 """Fields that an estimate has or lacks together."""
 
@@ -65,6 +67,11 @@ class Estimate(NamedTuple):
     twist: Floats | None = None
     """The mean velocity since the input before, along that pose's axes: m/s, then rad/s."""
     twist_covariance: Floats | None = None
+    depth_shares: Floats | None = None
+    """Of the part's near side: what the depth supports, hides and sees through."""
+    is_confirmed: bool = False
+    """The depth shows the part here, and has refined the pose."""
+    is_contradicted: bool = False
 
     @property
     def takeover(self) -> bool:
@@ -78,7 +85,7 @@ class _Column:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __get__(self, estimates: "Estimates", _: type) -> Floats:
+    def __get__(self, estimates: "Estimates", _: type) -> NDArray[Any]:
         return estimates.predictions[self._name]
 
 
@@ -102,6 +109,8 @@ class Estimates:
     twists, twist_covariance = _Column("twist"), _Column("twist_covariance")
     twist_seconds = _Column("seconds")
     """The time since the input before."""
+    depth_shares = _Column("depth_shares")
+    is_confirmed, is_contradicted = _Column("is_confirmed"), _Column("is_contradicted")
 
     @classmethod
     def refused(cls, stamps_ns: Sequence[int] | Ints) -> "Estimates":
@@ -148,6 +157,8 @@ class Estimates:
             action=self.actions[index],
             fixed_frame_id=self.fixed_frame_ids[index],
             twist_frame_id=self.twist_frame_ids[index],
+            is_confirmed=bool(one["is_confirmed"]),
+            is_contradicted=bool(one["is_contradicted"]),
             **found,
         )
 
@@ -159,7 +170,7 @@ class Estimates:
     @property
     def answered(self) -> Bools:
         """Where there is a pose."""
-        return np.isfinite(self.poses[:, 0])
+        return np.asarray(np.isfinite(self.poses[:, 0]))
 
     def in_stream(self, stream: Stream) -> "Estimates":
         """Return the estimates as that stream carries them."""
@@ -174,5 +185,7 @@ class Estimates:
         )
         carried["aleatoric"], carried["epistemic"] = terms.swapaxes(0, 1)
         carried["covariance"] = terms.sum(1)
+        for name in ("depth_shares", "is_confirmed", "is_contradicted"):
+            carried[name] = self.predictions[name]
         frame_ids = self.fixed_frame_ids if stream == "fixed" else self.frame_ids
         return replace(self, frame_ids=frame_ids, predictions=carried)

@@ -38,6 +38,12 @@ class Frame(NamedTuple):
     """That of its velocity, which a model of odometry takes instead."""
     intrinsics: Sequence[float] | None = None
     """fx, fy, cx, cy as shares of the image's width and height; else the model's."""
+    depth: ArrayLike | None = None
+    """For the mesh: (h, w) uint16 mm or float32 m along the optical axis, taken at this stamp."""
+    camera_matrix: ArrayLike | None = None
+    """The depth image's 3x3 intrinsics, in pixels."""
+    depth_camera: Sequence[float] | None = None
+    """The pose of the depth image's optical frame in `frame_id`, if that is another frame."""
     members: Sequence["Frame"] = ()
     """For the node: one for each object of an array."""
     sent_ns: int = 0
@@ -63,6 +69,10 @@ class Frames:
     covariances: NDArray[Any] | None = None
     twist_covariances: NDArray[Any] | None = None
     intrinsics: Floats | None = None
+    depths: Sequence[ArrayLike | None] | None = None
+    """A recording's are read only when they are needed."""
+    camera_matrices: Sequence[ArrayLike | None] | None = None
+    depth_cameras: Sequence[Sequence[float] | None] | None = None
     embeddings: Records[Any] | None = None
     """In training: what a frozen backbone made of each frame."""
 
@@ -113,6 +123,9 @@ class Frames:
             repeat(None) if self.covariances is None else self.covariances,
             repeat(None) if self.twist_covariances is None else self.twist_covariances,
             rows(self.intrinsics),
+            repeat(None) if self.depths is None else self.depths,
+            repeat(None) if self.camera_matrices is None else self.camera_matrices,
+            repeat(None) if self.depth_cameras is None else self.depth_cameras,
         )
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":

@@ -1,14 +1,20 @@
 """The way of a frame, which the node, the command line and Python callers share."""
 
 from collections.abc import Sequence
+from copy import copy
+from pathlib import Path
 from typing import Any, cast
 
 from evidential_pose.core.assumptions import assumptions_for
 from evidential_pose.core.calibration import apply_calibration
+from evidential_pose.core.depth.check import DepthCheck
+from evidential_pose.core.depth.fit import DepthFit, Fit
+from evidential_pose.core.depth.mesh import load_mesh
 from evidential_pose.core.fusion import Fusion
 from evidential_pose.core.monitor.monitor import Monitor
 from evidential_pose.core.parts import network_for, track_for
 from evidential_pose.core.prediction import blank_predictions, mark_unmeasured
+from evidential_pose.errors import SettingsError
 from evidential_pose.estimates import Estimates
 from evidential_pose.frames import Frame
 from evidential_pose.model.file import Model
@@ -26,8 +32,24 @@ class Predictor(BasePredictor):
     def __new__(cls, model: Model | None = None, *args: Any, **options: Any) -> "Predictor":
         """Choose the kind."""
         if model and model.manifest.inputs.is_relative:
+            if options.pop("mesh", None):
+                raise SettingsError("a model of odometry has no part, so it takes no mesh")
+            options.pop("mesh_scale", None)
             return cast(Predictor, OdometryPredictor(model, *args, **options))
         return super().__new__(cls)
+
+    def __init__(
+        self,
+        model: Model,
+        settings: TakeoverSettings | None = None,
+        device: str = "auto",
+        *,
+        mesh: str | Path | None = None,
+        mesh_scale: float = 1.0,
+    ) -> None:
+        """With the part's `mesh`, in metres after `mesh_scale`, a frame's depth checks its pose."""
+        self._fitter = _fitter_for(model, mesh, mesh_scale)
+        super().__init__(model, settings, device)
 
     def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Estimates:
         if not self._has_assumed:
@@ -40,6 +62,7 @@ class Predictor(BasePredictor):
             predictions = apply_calibration(self.model.calibration, features.contexts, terms)
             self._monitor.check(valid, predictions)
             self._fusion.weigh(predictions, self.settings.fusion_horizon)
+            predictions = self._depth.check(checked, predictions, self.settings)
             mark_unmeasured(predictions, self.model.manifest.inputs.axes)
         return self.supervisor.decide(frames, checked, predictions, stale)
 
@@ -47,6 +70,18 @@ class Predictor(BasePredictor):
         manifest = self.model.manifest
         self._track, self._network = track_for(manifest), network_for(manifest, self.engine)
         self._monitor, self._fusion = Monitor(manifest), Fusion(manifest)
+        self._depth = DepthCheck(self._fitter, manifest)
+
+    def with_mesh(self, mesh: str | Path | None, mesh_scale: float = 1.0) -> "Predictor":
+        """Return a sibling for an object of another shape."""
+        other = copy(self)
+        other._fitter = _fitter_for(self.model, mesh, mesh_scale)
+        return other.sibling()
+
+    @property
+    def depth_fit(self) -> Fit | None:
+        """That of the latest pose, if it came with depth."""
+        return self._depth.fit
 
     def _assume(self, frames: Sequence[Frame]) -> None:
         """Tell the stages what is declared, once a frame shows its message's kind."""
@@ -67,6 +102,15 @@ class Predictor(BasePredictor):
         return super().configure(settings)
 
     def acknowledge(self) -> bool:
+        self._depth.diagnosis.clear()
         if is_down := super().acknowledge():
             self._monitor.trust_camera()
         return is_down
+
+
+def _fitter_for(model: Model, mesh: str | Path | None, mesh_scale: float) -> DepthFit | None:
+    if not mesh:
+        return None
+    fitter = DepthFit(load_mesh(mesh, mesh_scale), model.manifest.predictive)
+    fitter.warm_up()
+    return fitter

@@ -20,6 +20,9 @@ class Kind(Enum):
     UNPAIRED = auto()
     LATE = auto()
     WANDERING = auto()
+    CONTRADICTED = auto()
+    DEPTH = auto()
+    """The depth, the mesh and the estimator do not belong together."""
     NOVEL = auto()
     """The input is unlike the training data, whatever the tolerance."""
     UNFAMILIAR = auto()
@@ -53,7 +56,7 @@ _KINDS = {word: kind for kind, word in _WORDS.items() if kind not in (Kind.NONE,
 PASSING = frozenset(
     {Kind.NOISY, Kind.JUMP, Kind.CAMERA, Kind.LOST, Kind.LATE, Kind.UNPAIRED}
     | {Kind.STARTING, Kind.RESTARTED, Kind.RECOVERING, Kind.SILENT, Kind.RECORDED}
-    | {Kind.WANDERING, Kind.REPEATING}
+    | {Kind.WANDERING, Kind.REPEATING, Kind.CONTRADICTED}
 )
 """Kinds that another look may cure. Any other needs a person."""
 

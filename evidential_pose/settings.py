@@ -119,6 +119,8 @@ class TakeoverSettings(Settings):
         default=(0.006, 0.025, 0.035), min_length=3, max_length=3
     )
     """For `untrained`: its bias's std across and along the ray (shares of range), and in rad."""
+    depth_bias: float = Field(default=0.005, gt=0, lt=1)
+    """With a mesh: the std of the depth sensor's steady error, as a share of the range."""
     input_timeout: Positive | Literal["auto"] = "auto"
     """Take over after this long without input (s); auto is 3 of the model's periods, or 0.5."""
     max_age: Positive | Literal["auto"] = "auto"

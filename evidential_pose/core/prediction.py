@@ -12,13 +12,15 @@ from evidential_pose.geometry.planar import UNMEASURED, mask_of
 from evidential_pose.geometry.rotations import conjugate, pose_in, rotate, vector_at, write_axes
 from evidential_pose.geometry.symmetry import FREE_VARIANCE
 from evidential_pose.kernels import kernel
-from evidential_pose.records import Floats2, Floats6, Floats7, Matrix6, Records, zeros
+from evidential_pose.records import Floats2, Floats3, Floats6, Floats7, Matrix6, Records, zeros
 
 JUMP, RETURN, LAG, WANDER, FROZEN = RIVALS = tuple(range(5))
 """Hypotheses that put the object elsewhere. They matter as far as the tolerance says."""
 MOUNT, SCALE, CLOCK, CAMERA_JUMP, NEW_MAP, OUT_OF_RANGE, BEHIND = range(1, 8)
 """Faults that matter at any tolerance."""
-NO_STEP, TOO_SOON, RESET, STOPPED, DIVERGED = range(8, 13)
+CONTRADICTED, NOT_SHOWN, *ASIDE = range(8, 17)
+"""What the depth finds. `ASIDE` has a code for each choice among three causes, by its bits."""
+NO_STEP, TOO_SOON, RESET, STOPPED, DIVERGED = range(17, 22)
 """Why a step of odometry is no motion of the robot's."""
 
 
@@ -37,6 +39,7 @@ class Published:
     twist: Floats6  # For odometry: the mean velocity over so many `seconds`.
     twist_covariance: Matrix6
     seconds: float
+    depth_shares: Floats3  # Of the part's near side: supported, hidden and seen through.
 
 
 class Prediction(Published):
@@ -53,6 +56,8 @@ class Prediction(Published):
     stride: Floats2  # And from one pose of a robot to the next.
     in_step: bool  # A robot's pose is one ordinary step from the last, however late.
     is_usable: bool
+    is_confirmed: bool  # The depth shows the part here, and has refined the pose.
+    is_contradicted: bool
 
 
 _BLANK = zeros(Prediction)

@@ -86,6 +86,12 @@ class Validator:
         if size and image is not None:
             image = size.shrink(image)
         passed, repeats = Frame(stamp_ns, pose, features, image=image, camera=camera), self._repeats
+        if frame.depth is not None:
+            passed = passed._replace(
+                depth=frame.depth,
+                camera_matrix=frame.camera_matrix,
+                depth_camera=frame.depth_camera,
+            )
         if trained.crop:
             lens = trained.crop.intrinsics if frame.intrinsics is None else frame.intrinsics
             if len(lens) != 4 or not (min(lens[:2]) > 0 and sum(map(abs, lens)) < LONGEST_LENS):

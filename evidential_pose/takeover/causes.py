@@ -20,6 +20,16 @@ _VIEWS = (
     "the views of a still object disagree; check {}, which may be {{millimetres:.2g}} mm off, "
     "or `motion` if the object travels"
 )
+SET_UP = (
+    "the mesh has another origin than the estimator's model",
+    "the depth is not registered to the estimator's camera",
+    "the depth's intrinsics are wrong",
+)
+_NOT_SHOWN = (
+    "it does not show the part where the estimator puts it: the mesh is of another part or scale, "
+    f"or {', or '.join(SET_UP)}, or the depth is neither uint16 millimetres nor float metres"
+)
+_ASIDE = "it keeps showing the part {millimetres:.0f} mm to the side: "
 RIVALS = {
     codes.JUMP: (Kind.JUMP, f"the input jumped {_BY}"),
     codes.RETURN: (Kind.JUMP, f"the input swaps between places that differ {_BY}"),
@@ -42,6 +52,12 @@ FAULTS = {
         "a range of {metres:.3g} m is far from all of training's; call a person",
     ),
     codes.BEHIND: (Kind.INVALID, "the object is behind the camera; set `pose_of` if it is a robot"),
+    codes.CONTRADICTED: (Kind.CONTRADICTED, "the depth shows that the part is not at this pose"),
+    codes.NOT_SHOWN: (Kind.DEPTH, _NOT_SHOWN),
+    **{
+        code: (Kind.DEPTH, _ASIDE + ", or ".join(c for k, c in enumerate(SET_UP) if bits >> k & 1))
+        for bits, code in enumerate(codes.ASIDE, 1)
+    },
     codes.NO_STEP: (Kind.STARTING, "a velocity takes two poses"),
     codes.RESET: (Kind.JUMP, "the pose jumped by {metres:.3g} m, as when odometry is reset"),
     codes.STOPPED: (Kind.FROZEN, "the pose stopped dead, faster than the robot can brake"),

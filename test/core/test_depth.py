@@ -7,7 +7,7 @@ import trimesh
 from scipy.spatial.transform import Rotation
 
 from evidential_pose.core.depth import align
-from evidential_pose.core.depth.diagnosis import CAUSES, DepthDiagnosis
+from evidential_pose.core.depth.diagnosis import DepthDiagnosis
 from evidential_pose.core.depth.fit import DepthFit, Outcome
 from evidential_pose.core.depth.image import depth_image, noise_at
 from evidential_pose.core.depth.mesh import load_mesh, sample_surface
@@ -16,6 +16,7 @@ from evidential_pose.errors import SettingsError
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.rotations import pose_in
 from evidential_pose.simulation.depth import CAMERA_MATRIX, box_mesh, posed, render, sensed
+from evidential_pose.takeover.causes import FAULTS, SET_UP
 
 
 def pose_at(position, angles=(0, 0, 0)):
@@ -112,11 +113,10 @@ def test_a_slide_along_a_bar_whose_ends_are_out_of_view_stays_with_the_estimator
 
 
 def test_the_sensors_bias_is_kept_apart_and_does_not_spoil_a_good_estimator():
-    small, large = (
-        DepthFit(BOX, sensor_bias=bias).fit(GIVEN, PRIOR, DEPTH, CAMERA_MATRIX)
-        for bias in (0.002, 0.008)
-    )
-    assert np.sqrt([small.bias[2, 2], large.bias[2, 2]]) == pytest.approx([0.0012, 0.0048], 0.15)
+    fitter = DepthFit(BOX)
+    for fitter.sensor_bias in (0.002, 0.008):
+        bias = fitter.fit(GIVEN, PRIOR, DEPTH, CAMERA_MATRIX).bias
+        assert np.sqrt(bias[2, 2]) == pytest.approx(0.6 * fitter.sensor_bias, 0.15)
     for prior, metres in ((PRIOR, 0.0015), (TIGHT, 0.001)):
         assert_finds(FIT.fit(TRUTH, prior, DEPTH * 1.004, CAMERA_MATRIX), metres=metres)
 
@@ -208,13 +208,13 @@ def test_a_fault_of_the_set_up_is_named(fault):
         depth = render(posed(BOX, truth) + np.array([0.025 * (fault == 1), 0, 0]))
         given = poses.moved(truth, np.r_[0.05 * truth[:3], 0, 0, 0] + rng.normal(0, 0.001, 6))
         diagnosis.add(fitter.fit(given, PRIOR, np.where(depth > 0, depth, 1.5), matrix))
-    cause = diagnosis.cause()
+    cause = diagnosis.fault and FAULTS[diagnosis.fault][1]
     if fault is None:
-        assert cause is None
+        assert not cause
     elif fault == "scale":
         assert "another part or scale" in cause
     else:
-        assert [each for each in CAUSES if each in cause] == [CAUSES[fault]]
+        assert [each for each in SET_UP if each in cause] == [SET_UP[fault]]
 
 
 def test_meshes_load_from_a_package_with_no_other_library(tmp_path, monkeypatch):

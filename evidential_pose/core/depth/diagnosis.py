@@ -6,6 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats
 from evidential_pose.core.depth.fit import Fit, Outcome
+from evidential_pose.core.prediction import ASIDE, NOT_SHOWN
 from evidential_pose.geometry import poses
 
 MIN_LOOKS, MAX_LOOKS = 6, 24
@@ -13,16 +14,10 @@ LEAST_OFFSET = 0.025
 """Radians across the viewing ray. Estimators are seldom so far off there in every look."""
 UNEXPLAINED = 0.1
 """The share of the offsets' mean square that a cause may leave."""
-UNITS = "the depth is neither uint16 millimetres nor float metres"
-CAUSES = (
-    "the mesh has another origin than the estimator's model",
-    "the depth is not registered to the estimator's camera",
-    "the depth's intrinsics are wrong",
-)
 
 
 def _effects(given: Floats) -> tuple[Floats, ...]:
-    """Return each cause's (n, 3, k) map from its unknowns to the part's offset in the camera."""
+    """Return (n, 3, k) maps to the part's offset, from origin, registration and intrinsics."""
     sideways = np.broadcast_to(np.eye(3, 2), (len(given), 3, 2))
     focal = given[:, :3, None] * [[1], [1], [0]]
     return poses.matrices(given), sideways, np.dstack([sideways * given[:, 2:3, None], focal])
@@ -33,30 +28,37 @@ class DepthDiagnosis:
 
     def __init__(self) -> None:
         self._looks: deque[tuple[Floats, Floats | None]] = deque(maxlen=MAX_LOOKS)
+        self.fault, self.metres = 0, 0.0
+        """NOT_SHOWN, one of ASIDE with its offset, or 0 if the looks are healthy."""
+
+    def clear(self) -> None:
+        """Forget the looks, as after a repair."""
+        self._looks.clear()
+        self.fault = 0
 
     def add(self, fit: Fit) -> None:
         """Remember a look, unless the depth said nothing."""
         if fit.outcome is not Outcome.INCONCLUSIVE:
             self._looks.append((fit.given_in_camera, fit.found_in_camera))
+            self.fault, self.metres = self._explain()
 
-    def cause(self) -> str | None:
-        """Return a sentence with every cause that explains the looks, or None if they are healthy.
+    def _explain(self) -> tuple[int, float]:
+        """Return the code of every cause that explains the looks, and the offset in metres.
 
         Only offsets across the ray count: along it, a steady one is what estimators have.
         """
         if len(self._looks) < MIN_LOOKS:
-            return None
+            return 0, 0.0
         pairs = np.array([pair for pair in self._looks if pair[1] is not None]).reshape(-1, 2, 7)
         if len(pairs) < len(self._looks) / 4:
-            causes = ", or ".join(("the mesh is of another part or scale", *CAUSES, UNITS))
-            return f"the depth does not show the part where the estimator puts it: {causes}"
+            return NOT_SHOWN, 0.0
         given, ranges = pairs[:, 0], np.linalg.norm(pairs[:, 0, :3], axis=1)[:, None, None]
         rays = given[:, :3, None] / ranges
         across = (np.eye(3) - rays * rays.swapaxes(1, 2)) / ranges
         offsets = across @ (pairs[:, 1, :3] - given[:, :3])[..., None]
         angles = np.linalg.norm(offsets[..., 0], axis=1)
         if len(pairs) < MIN_LOOKS or np.median(angles) < LEAST_OFFSET:
-            return None
+            return 0, 0.0
         shares = []
         for effect in _effects(given):
             matrix = (across @ effect).reshape(offsets.size, -1)
@@ -65,11 +67,5 @@ class DepthDiagnosis:
             )
             shares.append(left @ left / (angles @ angles))
         limit = min(UNEXPLAINED, 3 * min(shares) + 0.003)
-        named = [cause for cause, share in zip(CAUSES, shares, strict=True) if share < limit]
-        if not named:
-            return None
-        millimetres = 1000 * np.median(angles * ranges.ravel())
-        return (
-            f"the depth keeps showing the part {millimetres:.0f} mm to the side: "
-            + ", or ".join(named)
-        )
+        bits = sum(1 << k for k, share in enumerate(shares) if share < limit)
+        return ASIDE[bits - 1] if bits else 0, float(np.median(angles * ranges.ravel()))

@@ -22,7 +22,6 @@ from evidential_pose.core.depth.image import DepthImage, depth_image, noise_at
 from evidential_pose.core.depth.mesh import sample_surface
 from evidential_pose.core.depth.search import search
 from evidential_pose.core.depth.view import view_of
-from evidential_pose.errors import SettingsError
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.rotations import (
     NO_ROTATION,
@@ -37,11 +36,10 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.model.manifest import Predictive
 from evidential_pose.model.untrained import TAILS
+from evidential_pose.settings import TakeoverSettings
 
-SENSOR_BIAS = 0.005
-"""The default standard deviation of the sensor's steady error, as a share of the range."""
 BIAS_SHAPE = np.array([0.6, 0.6, 1, 4, 4, 4])
-"""That share's parts: across the optical axis, along it, and as radians."""
+"""Of `depth_bias`: across the optical axis, along it, and as radians."""
 SHAPE_ERROR, CAPTURE = 0.012, 0.06
 """Shares of the part's size: how far it is from its mesh, and the search's resolution."""
 WARP = 0.001
@@ -85,6 +83,8 @@ class Fit(NamedTuple):
     """(6, 6) to add to the epistemic term. It is the same error in every look."""
     information: Floats = np.broadcast_to(0.0, (6, 6))
     """(6, 6) of the depth alone, without its bias; zero along what the shape leaves free."""
+    kept: Floats = np.eye(6)
+    """(6, 6): the map from the estimator's error to what is left of it."""
     points: Floats = np.empty((0, 3))
     """(n, 3) on the side of the part that faces the camera, at `pose`."""
     states: Ints = np.empty(0, np.int64)
@@ -160,13 +160,10 @@ def _best(scene: Scene, prior: Floats) -> Alignment:
 class DepthFit:
     """The fit of one part. It keeps nothing between looks but a buffer, so it serves one thread."""
 
-    def __init__(
-        self, triangles: Floats, tails: Predictive = TAILS, sensor_bias: float = SENSOR_BIAS
-    ) -> None:
+    def __init__(self, triangles: Floats, tails: Predictive = TAILS) -> None:
         """Take `load_mesh`'s triangles, and the tails that the model's covariances stand for."""
-        if not 0 < sensor_bias < 1:
-            raise SettingsError(f"the depth's bias is a share of the range, not {sensor_bias}")
-        self._part, self._tails, self._sensor_bias = sample_surface(triangles), tails, sensor_bias
+        self._part, self._tails = sample_surface(triangles), tails
+        self.sensor_bias = TakeoverSettings().depth_bias
         self._T_part_centre: Pose = (vector_at(self._part.centre, 0), NO_ROTATION)
         self._T_centre_part = inverse(self._T_part_centre)
         self._spare: Singles = np.empty((0, 0), np.float32)
@@ -176,7 +173,7 @@ class DepthFit:
         pose: ArrayLike,
         prior: Floats,
         depth: NDArray[Any],
-        camera_matrix: ArrayLike,
+        camera_matrix: ArrayLike | None,
         T_depth_parent: ArrayLike = poses.IDENTITY,
     ) -> Fit:
         """Check a (7,) pose, with its positive definite covariance along its parent's axes."""
@@ -197,7 +194,7 @@ class DepthFit:
             fit = fit._replace(found_in_camera=_row(compose(best.pose, self._T_centre_part)))
         if is_recognised and posterior.distance < ELSEWHERE:
             centre = plus(centre, vector_at(posterior.step, 0), vector_at(posterior.step, 3))
-            maps = self._error_map(to_camera, centre)
+            kept, maps = posterior.kept @ maps, self._error_map(to_camera, centre)
             back = np.linalg.inv(maps)
             both = back @ np.array([posterior.covariance, posterior.bias]) @ back.T
             covariance, bias = (both + both.swapaxes(1, 2)) / 2
@@ -207,6 +204,7 @@ class DepthFit:
                 covariance=covariance,
                 bias=bias,
                 information=maps.T @ information @ maps,
+                kept=back @ kept,
             )
         else:
             shown = refine(scene, centre, scene.std, scene.std, FINE, 0)
@@ -215,6 +213,14 @@ class DepthFit:
         centre = compose(to_parent, centre)
         points = shown.view.surface[:, :3] @ _matrix(centre).T + centre[0]
         return fit._replace(points=points, states=shown.match.states)
+
+    def warm_up(self) -> None:
+        """Load the kernels, with a look at a wall."""
+        pose, wall = (
+            [*([0, 0, 1 + self._part.size] - self._part.centre), 0, 0, 0, 1],
+            np.ones((9, 9)),
+        )
+        self.fit(pose, 1e-4 * np.eye(6), wall, [[9, 0, 4], [0, 9, 4], [0, 0, 1]])
 
     def _error_map(self, to_camera: Pose, centre: Pose) -> Floats:
         """Map an error of the origin along the parent's axes to the centre's along the camera's."""
@@ -238,7 +244,7 @@ class DepthFit:
         variance = scene.std**2 - (1 - 1 / SPECKLES) * scene.noise**2
         equations = self._tails.scale * scene.std**2 / variance * best.match.equations
         information, pull = measured(equations, self._part.size / 2.5)
-        stds = self._sensor_bias * BIAS_SHAPE
+        stds = self.sensor_bias * BIAS_SHAPE
         stds[:3] *= best.pose[0][2]
         pull += information @ best.error
         return information, fuse(prior, self._tails, information, pull, np.diag(stds**2))

@@ -22,6 +22,8 @@ class Posterior(NamedTuple):
     """(6, 6), without the sensor's bias."""
     bias: Floats
     """(6, 6): what the sensor's bias adds."""
+    kept: Floats
+    """(6, 6): the map from the estimator's error to what is left of it."""
     distance: float
     """The step's squared Mahalanobis distance under the prior."""
 
@@ -55,6 +57,5 @@ def fuse(
     step = total @ pull
     # A step that the depth's own error explains may mean that the estimator is the better one.
     sizes = (step**2 / total.diagonal()).reshape(2, 3).sum(1)
-    return Posterior(
-        step * (sizes / (sizes + AS_GOOD)).repeat(3), total - from_bias, from_bias, distance
-    )
+    shortened = step * (sizes / (sizes + AS_GOOD)).repeat(3)
+    return Posterior(shortened, total - from_bias, from_bias, np.eye(6) - gain, distance)

@@ -26,7 +26,7 @@ class DepthImage(NamedTuple):
     cy: float
 
 
-def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike, spare: Singles) -> DepthImage:
+def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike | None, spare: Singles) -> DepthImage:
     """Validate (height, width) uint16 millimetres or float metres, and their 3x3 matrix.
 
     The metres go into `spare` if it has their shape: fresh memory takes as long as a fit.
