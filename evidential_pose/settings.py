@@ -28,7 +28,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", use_attribute_docstrings=True)
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:
@@ -50,7 +50,8 @@ class Settings(BaseModel):
             *groups, name = dotted.split(".")
             inner = values
             for group in groups:
-                inner = inner.setdefault(group, {})
+                if not isinstance(inner := inner.setdefault(group, {}), dict):
+                    raise SettingsError(f"there is no setting {dotted}; give {group} as a whole")
             inner[name] = value
         return type(self)(**values)
 
