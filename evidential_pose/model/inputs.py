@@ -43,7 +43,7 @@ class InputDescription(Declared):
     crop: Crop | None = None
     frame_id: str = ""
     child_frame_id: str = ""
-    period: float = Field(gt=0)
+    period: float = Field(ge=1e-5, le=1e6)
     """Median seconds between frames."""
     longest_gap: float = Field(gt=0)
     """Seconds after which earlier poses are forgotten."""
