@@ -15,10 +15,10 @@ from evidential_pose.learning.dataset import Dataset, Run
 from evidential_pose.model.declared import NEVER
 from evidential_pose.model.manifest import Caveat, Manifest
 from evidential_pose.model.monitoring import (
+    LIMIT,
     MEAN_LIMIT,
     Monitoring,
     in_groups,
-    jump_limits,
     unseen_bias,
 )
 from evidential_pose.model.odometry import frames_in
@@ -85,16 +85,14 @@ def fit_monitor(
         return list(np.maximum(margin * np.quantile(values, LEVEL, 0), least))
 
     # Each round depends on what the one before has found.
-    off = dict.fromkeys(("jump_limit", "wander_limit"), (NEVER,) * 3)
+    off = dict.fromkeys(("jump_limit", "lag_limit", "wander_limit"), (NEVER,) * 3)
     noises = statistics(**off)["noise"].clip(1e-14)
     changes = {"noise": np.median(noises, 0).tolist()}
     changes["highest_noise"] = (MARGIN * np.quantile(noises, NOISE_LEVEL, 0)).tolist()
     healthy = statistics(**off | changes)
     changes["highest_gain"] = (MARGIN * np.quantile(healthy["gain"], NOISE_LEVEL, 0)).tolist()
     changes["lag_limit"] = limits(healthy["lag"], MEAN_LIMIT)
-    changes["jump_limit"] = jump_limits(
-        np.array(limits(healthy["innovation"], 0)), np.array(changes["lag_limit"])
-    )
+    changes["jump_limit"] = limits(healthy["innovation"], LIMIT)
     changes["wander_limit"] = limits(
         statistics(**off | changes)["wander"], MEAN_LIMIT, WANDER_MARGIN
     )

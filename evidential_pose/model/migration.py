@@ -14,7 +14,6 @@ from evidential_pose.model.monitoring import (
     MEAN_LIMIT,
     Monitoring,
     in_groups,
-    jump_limits,
     unseen_bias,
 )
 
@@ -80,7 +79,7 @@ def _monitoring(
     noise = stds(np.sqrt(old["noise"]))
     spread = stds(np.sqrt(errors)) / noise
     jump = lag = LIMIT * spread * np.array(old["is_erratic"])[[0, 0, 1]]
-    wander = LIMIT * spread
+    wander, lag = LIMIT * spread, lag.clip(LIMIT)
     if "burst_limits" in old:  # They were for single axes, and counted the output's variance too.
         unit = BY_GROUP * np.hypot(stds(np.sqrt(old["calm"])), noise) / noise
         jump = np.minimum(BY_GROUP * np.sqrt(in_groups(np.square(old["burst_limits"]))), NEVER)
@@ -100,7 +99,7 @@ def _monitoring(
         highest_gain=(HIGHEST_NOISE * stds(np.sqrt(old["gain_limits"])) ** 2)
         .clip(max=NEVER)
         .tolist(),
-        jump_limit=np.maximum(jump_limits(jump, lag), swerves).tolist(),
+        jump_limit=np.maximum(jump, swerves).clip(LIMIT).tolist(),
         lag_limit=lag.clip(MEAN_LIMIT).tolist(),
         wander_limit=wander.clip(MEAN_LIMIT).tolist(),
         stride=tuple(old["stride"]),

@@ -51,11 +51,6 @@ def in_groups(variances: Floats, is_robot: bool = False) -> Floats:
     return np.array([across, variances[2], variances[3:].mean()]).clip(1e-14)
 
 
-def jump_limits(ordinary: Floats, lag_limits: Floats) -> list[float]:
-    """Return limits over the ordinary innovations, but not over a step that would show as a lag."""
-    return list(np.minimum(ordinary, 2 * lag_limits).clip(LIMIT))
-
-
 def unseen_bias(slow_errors: Floats, share: float) -> Floats:
     """Return the variances of the bias that this share of (n, 6) slow errors makes.
 

@@ -31,9 +31,9 @@ DOUBTED = {
 def without_monitor(model):
     """The inputs have a jump of 2 m, which the monitor rightly answers in its own way."""
     limits = dict.fromkeys(
-        ("highest_noise", "jump_limit", "lag_limit", "wander_limit"), (NEVER,) * 3
+        ("highest_noise", "highest_gain", "jump_limit", "lag_limit", "wander_limit"), (NEVER,) * 3
     )
-    monitoring = model.manifest.monitoring.model_copy(update=limits | {"ranges": (0, NEVER)})
+    monitoring = model.manifest.monitoring.model_copy(update=limits)
     return replace(model, manifest=model.manifest.model_copy(update={"monitoring": monitoring}))
 
 
@@ -51,8 +51,10 @@ def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tm
     expected = {key[9:]: saved.pop(key) for key in list(saved) if key.startswith("expected_")}
     ep.load_model(DATA / f"{name}.model").save(tmp_path / "copy")
     model = ep.load_model(tmp_path / "copy")
-    model = without_monitor(model) if model.manifest.is_format_1 else model
-    result = predictor_for(model, engine).run(ep.Frames(**saved))
+    result = predictor_for(without_monitor(model), engine).run(ep.Frames(**saved))
+    if name.endswith(("pose", "symmetric", "camera", "planar")):  # Healthy until their jump.
+        served = predictor_for(model, engine).run(ep.Frames(**saved))
+        np.testing.assert_array_equal(served.covariance[:150], result.covariance[:150])
     rows = np.arange(len(saved["stamps_ns"]))[::EVERY]
     healthy = ~np.isin(rows, DOUBTED.get(name, ()))
     found = {key: getattr(result, key)[rows[healthy]] for key in expected}

@@ -20,7 +20,9 @@ from evidential_pose.geometry.rotations import (
     compose,
     length,
     minus,
+    plus,
     pose_in,
+    scaled,
     store,
     vector_at,
 )
@@ -32,8 +34,8 @@ RECENT = 4
 MEMORY, LEAST_MEMORY = 5.0, 60
 """Seconds, and poses at the least, in which an earlier place fades by a factor of e."""
 VISIT = 16
-"""Poses that coming back to a place counts for, however short the stay."""
-SAME = 0.5
+"""Poses that coming back to the rarer place counts for, however short the stay."""
+SAME = 1 / 3
 """A step returns to a place if it ends within this share of its length from it."""
 REST = 15.0
 """Seconds for which a part that has wandered must rest. A camera seldom pauses for so long."""
@@ -77,31 +79,52 @@ def settle(state: State, sample: Sample) -> None:
 
 
 @kernel
-def move(state: State, sample: Sample, step: Step) -> None:
-    """Leave the present place by a step, which may lead back to an earlier one."""
-    nearest, least, faintest, own = 0, math.inf, 0, _size(state, sample, step)
+def earlier_place(state: State, sample: Sample, step: Step) -> int:
+    """Return the earlier place that a step leads back to, or -1."""
+    nearest, least = -1, SAME**2 * _size(state, sample, step)
     for k in range(PLACES):
         translation, rotation = step_in(state.places[k])
-        store(state.places[k], (added(translation, step[0], -1.0), added(rotation, step[1], -1.0)))
-        size = _size(state, sample, step_in(state.places[k]))
+        size = _size(
+            state, sample, (added(translation, step[0], -1.0), added(rotation, step[1], -1.0))
+        )
         if size < least and state.occupancies[k] > 1 / math.e:
             nearest, least = k, size
-        if state.occupancies[k] < state.occupancies[faintest]:
-            faintest = k
+    return nearest
+
+
+@kernel
+def move(state: State, sample: Sample) -> None:
+    """Leave the present place for where the part is seen, which may be an earlier one."""
+    left = pose_in(state.place)
+    step = minus(pose_in(sample.pose), left) if state.is_still else step_in(state.innovation)
+    slot, other = earlier_place(state, sample, step), step_in(state.places[other_place(state)[1]])
     settle(state, sample)
-    other = _size(state, sample, step_in(state.places[other_place(state)[1]]))
-    if state.has_returned and least >= own * SAME**2 and own < other * SAME**4:
+    if slot >= 0:  # The mean of that place goes on, so that a slide still shows between spikes.
+        step, state.place_weight = step_in(state.places[slot]), state.occupancies[slot]
+        store(state.place, plus(left, step[0], step[1]))
+    for place in state.places:
+        store(
+            place,
+            (added(vector_at(place, 0), step[0], -1.0), added(vector_at(place, 3), step[1], -1.0)),
+        )
+    is_slight = _size(state, sample, step) < SAME**2 * _size(state, sample, other)
+    if state.has_returned and slot < 0 and is_slight:
         return  # Beside the other mode, this is the same place still.
-    state.has_returned = least < own * SAME**2
-    slot, before = nearest if state.has_returned else faintest, state.occupancy
-    state.occupancy = (state.occupancies[slot] + VISIT) * state.has_returned
+    state.has_returned = slot >= 0
+    slot, before = slot if slot >= 0 else int(state.occupancies.argmin()), state.occupancy
+    earlier = state.occupancies[slot]
+    state.occupancy = (earlier + VISIT * (earlier < before)) * state.has_returned
     state.occupancies[slot] = before
-    for axis in range(3):
-        state.places[slot, axis], state.places[slot, 3 + axis] = -step[0][axis], -step[1][axis]
-    # A new map may begin anywhere, and often at the origin, however near that is.
-    is_far = math.hypot(length(step[0]), length(step[1])) > RELOCATION
-    is_far |= length(step[0]) > 4 * length(vector_at(sample.pose, 0))
-    state.is_relocated = state.is_robot and is_far and not state.has_returned
+    store(state.places[slot], (scaled(step[0], -1.0), scaled(step[1], -1.0)))
+
+
+@kernel
+def is_relocation(state: State, sample: Sample) -> bool:
+    """Say whether a robot's jump begins a new map. One often begins at the origin, however near."""
+    translation, rotation = step_in(state.innovation)
+    is_far = math.hypot(length(translation), length(rotation)) > RELOCATION
+    is_far |= length(translation) > 4 * length(vector_at(sample.pose, 0))
+    return state.is_robot and is_far and not state.has_returned
 
 
 @kernel
@@ -154,7 +177,7 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
         return False
     is_gradual = state.rising > RECENT
     store(state.innovation, minus(pose, place))
-    move(state, sample, minus(pose, place))
+    move(state, sample)
     if not state.wandering:
         store(state.origin, place)
         store(state.wandered, minus(pose, place))
@@ -168,13 +191,13 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
 @kernel
 def lags(state: State, sample: Sample, out: Statistics) -> float:
     """Return the probability that the output lags its input. A filter that did may again."""
-    rate = 1 / min(state.dwell, RECENT)
+    rate = 1 / min(state.count, RECENT)
     for axis in range(6):
         state.lag[axis] += rate * (sample.residual[axis] - state.lag[axis])
     excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag)
     excess /= rate * RECENT  # The limit is for a mean that has all of its poses.
     state.lagging = max(
-        probability(excess), state.lagging * (1 - 1 / (2 * RECENT)) * (not state.is_still)
+        probability(excess), state.lagging * (1 - 1 / (3 * RECENT)) * (not state.is_still)
     )
     return state.lagging
 

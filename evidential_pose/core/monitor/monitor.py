@@ -155,18 +155,24 @@ def _follow(work: _Work, one: Prediction, statistics: Statistics) -> None:
     state, sample, innovations = work.state, work.sample, work.innovations
     noise.extrapolate(state, sample, innovations)
     noise.count_noiseless(state, innovations)
-    jump = probability(noise.innovate(state, sample, innovations, statistics))
-    if jump:
-        hypotheses.move(state, sample, step_in(state.innovation))
+    noise.innovate(state, sample, innovations, statistics)
+    jump, has_left = 0.0, False
+    for group, size in enumerate(vector_at(statistics.innovation, 0)):
+        jump = max(jump, probability((size / state.jump_limit[group]) ** 2))
+        # An ordinary outlier is no cause, but may be a visit to another mode.
+        has_left |= size > 2 * state.lag_limit[group] and not state.is_robot
+    if not state.is_robot and statistics.innovation.max() > LIMIT:
+        has_left |= hypotheses.earlier_place(state, sample, step_in(state.innovation)) >= 0
+    if jump or has_left:
+        hypotheses.move(state, sample)
         camera.leave_place(work.views)
+        state.is_relocated = hypotheses.is_relocation(state, sample)
     elif hypotheses.leaves_place(state, sample, statistics):
         jump = 1.0
-        if (
-            state.wandering < hypotheses.REST
-        ):  # So far it is a move, and says nothing of the camera.
+        if state.wandering < hypotheses.REST:  # So far a move, which says nothing of the camera.
             camera.leave_place(work.views)
-    if not (jump and state.has_returned):  # A second mode is no noise.
-        noise.learn_noise(state, innovations, not (jump or state.wandering))
+    if state.dwell or not state.has_returned:  # A second mode is no noise.
+        noise.learn_noise(state, innovations, state.dwell > 0 and not state.wandering)
     # Either side of a jump may be the right one.
     one.weights[JUMP] = (1.0 if state.is_relocated and state.dwell < ORDERS else jump) / 2
     if jump:

@@ -61,28 +61,27 @@ def extrapolate(state: State, sample: Sample, out: Innovations) -> None:
 
 
 @kernel
-def innovate(state: State, sample: Sample, found: Innovations, out: Statistics) -> float:
-    """Keep the innovation of the best order. Return its square as a share of the limit's.
+def innovate(state: State, sample: Sample, found: Innovations, out: Statistics) -> None:
+    """Keep the innovation of the best order, and fill in its size.
 
     The best is the one that was so of late; or, after a jump or a gap, the one that is so now.
     """
     is_settled = state.dwell >= ORDERS and 1 / UNEVEN < sample.seconds / state.times[1] < UNEVEN
-    excess = 0.0
     for group in (1, 0, 2):  # The translation's order is that across the ray, which comes second.
         best = nearest = 0
         for order in range(1, found.orders):
             expected = state.variances[order, group] * found.gains[order]
             if expected < state.variances[best, group] * found.gains[best]:
                 best = order
-            if found.squares[order, group] < found.squares[nearest, group]:
+            # A parabola through a jump leads back to the place before it.
+            is_sound = order < 2 or state.dwell >= ORDERS
+            if is_sound and found.squares[order, group] < found.squares[nearest, group]:
                 nearest = order
         variance = max(state.variances[best, group], state.noise[group]) * found.gains[best]
         order, start = best if is_settled else nearest, 3 * (group // 2)
         out.innovation[group] = math.sqrt(found.squares[order, group] / variance)
-        excess = max(excess, (out.innovation[group] / state.jump_limit[group]) ** 2)
         for axis in range(start, start + 3):
             state.innovation[axis] = found.steps[order, axis]
-    return excess
 
 
 @kernel
