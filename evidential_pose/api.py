@@ -89,10 +89,13 @@ def calibrate(
     return recalibrated(model, runs, lineup or lineup_for(model))
 
 
-def frames_for(model: Model, recording: PathLike, sources: Sources | None) -> Frames:
-    """Read the streams that a model takes."""
+def frames_for(
+    model: Model, recording: PathLike, sources: Sources | None, for_mesh: bool = False
+) -> Frames:
+    """Read the streams that a model takes, and the depth for a mesh."""
+    like = model.manifest.inputs
     return _told(
-        read_recording(recording, sources, like=model.manifest.inputs, reference=False)
+        read_recording(recording, sources, like=like, reference=False, for_mesh=for_mesh)
     ).frames
 
 
@@ -104,9 +107,12 @@ def predict(
     sources: Sources | None = None,
     device: str = "auto",
     stream: Stream = "pose",
+    mesh: str | Path | None = None,
+    mesh_scale: float = 1.0,
 ) -> Estimates:
     """Return what the node would have published for a recording. No reference is needed."""
-    return Predictor(model, settings, device).run(frames_for(model, recording, sources), stream)
+    predictor = Predictor(model, settings, device, mesh=mesh, mesh_scale=mesh_scale)
+    return predictor.run(frames_for(model, recording, sources, bool(mesh)), stream)
 
 
 def lineup_for(model: Model) -> LineupSettings:
@@ -123,16 +129,18 @@ def evaluate(
     lineup: LineupSettings | None = None,
     device: str = "auto",
     watch: float = 3.0,
+    mesh: str | Path | None = None,
+    mesh_scale: float = 1.0,
 ) -> "Findings":
     """Score a model on recordings, lined up as in training. With no reference, check the camera."""
     from evidential_pose.evaluation.checkup import Checkup
     from evidential_pose.evaluation.scoring import Scoring
 
-    predictor = Predictor(model, settings, device)
+    predictor = Predictor(model, settings, device, mesh=mesh, mesh_scale=mesh_scale)
     job: Scoring | Checkup | None = None
     tolerance, lineup = predictor.settings.tolerance, lineup or lineup_for(model)
     for path in _paths(recordings):
-        recording = read_recording(path, sources, like=model.manifest.inputs)
+        recording = read_recording(path, sources, like=model.manifest.inputs, for_mesh=bool(mesh))
         if job is None:
             job = (
                 Scoring(model, predictor.settings, lineup, model.manifest.inputs.is_relative)

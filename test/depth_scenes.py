@@ -1,7 +1,10 @@
 """A box before a wall, as a depth camera and a biased estimator see it."""
 
+import bags
 import numpy as np
 import trimesh
+from PIL import Image
+from support import write_folder
 
 import evidential_pose as ep
 from evidential_pose.geometry import poses
@@ -40,3 +43,21 @@ def frames_of(given, depth, **fields):
 
 def metres_off(pose, truth=TRUTH):
     return np.linalg.norm(poses.error(truth, pose)[..., :3], axis=-1)
+
+
+def depth_message(stamp_ns, depth, frame="camera", encoding="16UC1"):
+    fields = *depth.shape, encoding, 0, depth[0].nbytes, depth.ravel().view("u1")
+    return bags.make("sensor_msgs/Image", bags.header(stamp_ns, frame), *fields)
+
+
+def write_depth_folder(folder, given, depths, truth=None):
+    """Write poses at 10 Hz, each with one of some depth images in turn."""
+    stamps = 10**9 + 10**8 * np.arange(len(given))
+    write_folder(folder, stamps, truth, given)
+    for index, depth in enumerate(depths):
+        Image.fromarray(depth).save(folder / f"{index}.png", compress_level=1)
+    lines = (f"{t / 1e9:.3f} {k % len(depths)}.png\n" for k, t in enumerate(stamps))
+    (folder / "depth.txt").write_text("".join(lines))
+    info = f"width: 320\nheight: 240\nk: {MATRIX.ravel().tolist()}\n"
+    (folder / "camera_info.yaml").write_text(info)
+    return folder

@@ -127,6 +127,10 @@ def predict(
     features: options.Features = None,
     image: options.Image = None,
     camera: options.Camera = None,
+    mesh: options.Mesh = None,
+    mesh_scale: options.MeshScale = 1.0,
+    depth: options.Depth = None,
+    depth_bias: options.DepthBias = None,
 ) -> None:
     """Write what the node would have published for a recording."""
     from evidential_pose import Predictor, Sources, api, load_model
@@ -134,11 +138,11 @@ def predict(
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
 
     settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of, depth_bias
     )
     loaded, sources = (
         load_model(model),
-        Sources(pose=pose, features=features, image=image, camera=camera),
+        Sources(pose=pose, features=features, image=image, camera=camera, depth=depth),
     )
     check_output(
         output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
@@ -146,12 +150,10 @@ def predict(
     inputs = loaded.manifest.inputs
     rows = checked_stream(stream, inputs.takes_camera, inputs.is_relative)
     rows = "pose" if check_suffix(output) == ".mcap" else rows
-    frames = api.frames_for(loaded, recording, sources)
-    save_estimates(
-        chain.from_iterable(Predictor(loaded, settings, device).stream(frames, rows)),
-        output,
-        settings.tolerance,
-    )
+    frames = api.frames_for(loaded, recording, sources, bool(mesh))
+    predictor = Predictor(loaded, settings, device, mesh=mesh, mesh_scale=mesh_scale)
+    estimates = chain.from_iterable(predictor.stream(frames, rows))
+    save_estimates(estimates, output, settings.tolerance, bool(mesh))
     print(f"Wrote the results for {len(frames)} frames to {output}.")
 
 
@@ -181,6 +183,10 @@ def evaluate(
     features: options.Features = None,
     image: options.Image = None,
     camera: options.Camera = None,
+    mesh: options.Mesh = None,
+    mesh_scale: options.MeshScale = 1.0,
+    depth: options.Depth = None,
+    depth_bias: options.DepthBias = None,
     reference: options.Reference = None,
     align: options.Align = None,
     clock_offset: options.ClockOffset = None,
@@ -190,11 +196,15 @@ def evaluate(
     from evidential_pose import LineupSettings, Sources, api, load_model
 
     settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of
+        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of, depth_bias
     )
-    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
+    sources = Sources(
+        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
+    )
     if not topic and len(paths) < 2:
         raise SettingsError("name a model and a recording, or a recording and its --topic")
+    if topic and mesh:
+        raise SettingsError("--topic scores what was recorded, so it takes no --mesh")
     model = None if topic else load_model(paths[0])
     if relative and model and not model.manifest.inputs.is_relative:
         raise SettingsError(f"{paths[0]} is no model of odometry; train one with --relative")
@@ -208,7 +218,15 @@ def evaluate(
     )
     if model:
         evaluation = api.evaluate(
-            model, paths[1:], settings, sources=sources, lineup=lineup, device=device, watch=watch
+            model,
+            paths[1:],
+            settings,
+            sources=sources,
+            lineup=lineup,
+            device=device,
+            watch=watch,
+            mesh=mesh,
+            mesh_scale=mesh_scale,
         )
     else:
         evaluation = api.evaluate_topic(

@@ -29,6 +29,14 @@ Reference = Annotated[
     str | None,
     Option(help="The true pose's topic or FILE[:BODY], or still:CAMERA_POSE for a still object."),
 ]
+Mesh = Annotated[
+    str | None, Option(help="The part's PLY, OBJ or STL file, to check the poses against depth.")
+]
+MeshScale = Annotated[float, Option(help="Metres in one of the mesh's units.")]
+Depth = Annotated[str | None, Option(help="The depth images' topic or list file, for --mesh.")]
+DepthBias = Annotated[
+    float | None, Option(help="The depth's steady error, as a share of range. [default: 0.005]")
+]
 Align = Annotated[
     str | None,
     Option(
@@ -74,6 +82,7 @@ def takeover_settings(
     fusion_horizon: int | None,
     motion: str | None,
     pose_of: str | None,
+    depth_bias: float | None,
 ) -> "TakeoverSettings":
     """Return the default settings with the given options applied."""
     from evidential_pose.settings import TakeoverSettings
@@ -86,6 +95,7 @@ def takeover_settings(
         "fusion_horizon": fusion_horizon,
         "motion": motion,
         "pose_of": pose_of,
+        "depth_bias": depth_bias,
     }
     return TakeoverSettings().updated({k: value for k, value in given.items() if value is not None})
 

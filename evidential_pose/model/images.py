@@ -7,7 +7,7 @@ depth is what is wanted, since some cameras send that so.
 
 import io
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,14 @@ def intrinsics_of(matrix: Sequence[float], width: float, height: float) -> Intri
         return None
     fx, _, cx, _, fy, cy = map(float, matrix[:6])
     return fx / width, fy / height, (cx + 0.5) / width, (cy + 0.5) / height
+
+
+class Lens(NamedTuple):
+    """A camera's intrinsics, and the pixels of the images that they were measured on."""
+
+    intrinsics: Intrinsics
+    width: float
+    height: float
 
 
 class Crop(BaseModel):

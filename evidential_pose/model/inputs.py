@@ -25,6 +25,8 @@ class Sources(BaseModel):
     image: str | None = None
     reference: str | None = None
     camera: str | None = None
+    depth: str | None = Field(default=None, exclude=True)
+    """For a mesh. No model remembers it."""
 
 
 class InputDescription(Declared):

@@ -20,8 +20,9 @@ from evidential_pose.messages.decoders import (
     quality_fields,
     split_source,
 )
+from evidential_pose.messages.depth import lens_of
 from evidential_pose.messages.detections import ARRAYS, DETECTIONS, POSE_ARRAY
-from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
+from evidential_pose.messages.images import CAMERA_INFO
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import (
     TF_MESSAGE,
@@ -29,7 +30,7 @@ from evidential_pose.messages.transforms import (
     static_topics,
     transforms_of,
 )
-from evidential_pose.model.images import ImageFormat, Intrinsics, Pixels
+from evidential_pose.model.images import ImageFormat, Lens, Pixels
 from evidential_pose.recordings.definitions import converter, deserialiser
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
@@ -68,7 +69,7 @@ class Bag:
         if role in ("pose", "reference"):
             topics = [t for t in topics if bool(REFERENCE_NAMES.search(t)) == (role == "reference")]
         topics = [t for t in topics if self.rank(t) == min(map(self.rank, topics))]
-        if role == "features" and not topics and (topic := self._topic(taken.get("pose", ""))):
+        if role == "features" and not topics and (topic := self.topic(taken.get("pose", ""))):
             # A model of Detection3DArray also serves plain poses, so its score has to be asked for.
             kind = self.types[topic]
             return taken["pose"] if quality_fields(kind) and kind != DETECTIONS else None
@@ -81,17 +82,18 @@ class Bag:
         kind = self.types[topic]
         return (kind in ARRAYS and kind != DETECTIONS) + (kind == POSE_ARRAY)
 
-    def _topic(self, name: str) -> str | None:
+    def topic(self, name: str) -> str | None:
+        """Return a source's topic as the bag spells it."""
         topic = split_source(name)[0]
         return next((t for t in (topic, f"/{topic}", topic.lstrip("/")) if t in self.types), None)
 
     def static_topic(self, topic: str) -> str | None:
         """Return the topic that has the static links of one such as /tf."""
-        return next(filter(None, map(self._topic, static_topics(topic))), None)
+        return next(filter(None, map(self.topic, static_topics(topic))), None)
 
     def has(self, name: str) -> bool:
         """Say whether the source's topic has messages."""
-        return self._topic(name) is not None
+        return self.topic(name) is not None
 
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
@@ -110,7 +112,7 @@ class Bag:
         listeners: list[tuple[str | None, Listener]] = []
         finishers: dict[str, Callable[[], Series]] = {}
         for key, name in names.items():
-            role, topic, selector = key.split()[0], self._topic(name), split_source(name)[1]
+            role, topic, selector = key.split()[0], self.topic(name), split_source(name)[1]
             kind = self.types[topic or ""]
             static = self.static_topic(topic or "")
             decoder = decoder_for(role, kind, selector)
@@ -126,7 +128,7 @@ class Bag:
                     finishers[key] = partial(self._logs[topic].series, name, selector)
                 continue
             builder = (
-                ImageSeriesBuilder(name, kind, image_size, _ImageReader(self.path, topic or ""))
+                ImageSeriesBuilder(name, kind, image_size, ImageReader(self.path, topic or ""))
                 if role == "image"
                 else SeriesBuilder(name, kind)
             )
@@ -142,21 +144,21 @@ class Bag:
             where = "" if str(self.path) in str(error) else f"{self.path}: "
             raise RecordingError(f"{where}{error}") from error
 
-    def intrinsics(self, images: str) -> Intrinsics | None:
-        """Return the first that are published beside these images."""
-        topic, storage = self._topic(images) or "", self.storage
+    def lens(self, images: str) -> Lens | None:
+        """Return the first intrinsics that are published beside these images."""
+        topic, storage = self.topic(images) or "", self.storage
         topics = [name for name, kind in self.types.items() if kind == CAMERA_INFO]
         beside = [name for name in topics if topic.startswith(name.rpartition("/")[0] + "/")]
         if not (topics := beside or topics * (len(topics) == 1)):
             return None
         read = deserialiser(storage.topics[name := max(topics, key=len)], storage.is_ros1)
         with storage.errors():
-            found = (camera_intrinsics(read(data), topic) for *_, data in storage.messages([name]))
+            found = (lens_of(read(data), topic) for *_, data in storage.messages([name]))
             return next(filter(None, found), None)
 
     def tf_log(self, name: str) -> TfLog:
         """Return the transforms that `read` collected for a source, if they join its frames."""
-        log = self._logs[self._topic(name)]
+        log = self._logs[self.topic(name)]
         log.check(f"{self.path}: {name}", split_source(name)[1])
         return log
 
@@ -183,7 +185,7 @@ class Bag:
             yield topic, arrival_ns, converter(self.storage.topics[topic])(data) if is_old else data
 
 
-class _ImageReader:
+class ImageReader:
     """Reads a topic's images again by their rows, which mostly come in order."""
 
     def __init__(self, path: Path, topic: str) -> None:
@@ -191,11 +193,15 @@ class _ImageReader:
         self._messages: Iterator[Callable[[], Part]] = iter(())
 
     def __call__(self, row: int) -> Pixels:
+        return np.asarray(self.part(row).values)
+
+    def part(self, row: int) -> Part:
+        """Return a row's image, or its fault."""
         if row < self._row:
             self._messages, self._row = _image_messages(self._path, self._topic), -1
         while self._row < row:
             self._decode, self._row = next(self._messages), self._row + 1
-        return np.asarray(self._decode().values)
+        return self._decode()
 
 
 def _image_messages(path: Path, topic: str) -> Iterator[Callable[[], Part]]:

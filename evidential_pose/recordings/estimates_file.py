@@ -26,6 +26,7 @@ COLUMNS = (
     *(f"{name}_{index}" for name in MATRICES for index in range(36)),
 )
 TWIST_COLUMNS = ("vx", "vy", "vz", "wx", "wy", "wz", *(f"twist_cov_{index}" for index in range(36)))
+DEPTH_COLUMNS = ("confirmed", "contradicted", "supported", "hidden", "seen_through")
 
 
 def check_suffix(path: PathLike) -> str:
@@ -37,7 +38,10 @@ def check_suffix(path: PathLike) -> str:
 
 
 def save_estimates(
-    estimates: Iterable[Estimate], path: PathLike, tolerance: Tolerance | None = None
+    estimates: Iterable[Estimate],
+    path: PathLike,
+    tolerance: Tolerance | None = None,
+    has_depth: bool = False,
 ) -> None:
     """Write a .csv, or an .mcap whose markers show the tolerance. An old file is replaced whole."""
     if check_suffix(path) == ".mcap":
@@ -47,7 +51,7 @@ def save_estimates(
         write_mcap(path, types, _messages(estimates, tolerance or Tolerance()), latched)
         return
     with atomic_path(path) as scratch, scratch.open("wb") as file:
-        file.writelines(_csv_lines(estimates))
+        file.writelines(_csv_lines(estimates, has_depth))
 
 
 def _messages(
@@ -73,11 +77,11 @@ def _cells(arrays: object) -> bytes:
     )
 
 
-def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
+def _csv_lines(estimates: Iterable[Estimate], has_depth: bool) -> Iterator[bytes]:
     rest = iter(estimates)
     first = list(islice(rest, 1))
     has_twist = any(estimate.twist_frame_id is not None for estimate in first)
-    yield ",".join(COLUMNS + TWIST_COLUMNS * has_twist).encode() + b"\n"
+    yield ",".join(COLUMNS + TWIST_COLUMNS * has_twist + DEPTH_COLUMNS * has_depth).encode() + b"\n"
     for estimate in chain(first, rest):
         seconds, nanoseconds = divmod(abs(estimate.stamp_ns), NS_PER_SECOND)
         pose, matrices = b"," * 6, b"," * (107 + len(TWIST_COLUMNS) * has_twist)
@@ -85,6 +89,9 @@ def _csv_lines(estimates: Iterable[Estimate]) -> Iterator[bytes]:
             parts = [estimate.covariance, estimate.aleatoric, estimate.epistemic]
             parts += [estimate.twist, estimate.twist_covariance] * has_twist
             pose, matrices = _cells(estimate.pose), _cells(parts)
+        if has_depth:
+            shares = b",," if estimate.depth_shares is None else _cells(estimate.depth_shares)
+            matrices += b",%d,%d,%s" % (estimate.is_confirmed, estimate.is_contradicted, shares)
         reason = estimate.reason and '"' + estimate.reason.replace('"', '""') + '"'
         sign = b"-" if estimate.stamp_ns < 0 else b""
         yield b"%s%d.%09d,%s,%r,%d,%s,%s\n" % (

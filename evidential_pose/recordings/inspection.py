@@ -18,6 +18,7 @@ from evidential_pose.model.inputs import IMAGE
 from evidential_pose.recordings.alignment.faults import unit_faults
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.definitions import has_header, header_stamp
+from evidential_pose.recordings.depth import depth_sources
 from evidential_pose.recordings.reading import INPUT_ROLES, open_container
 from evidential_pose.recordings.suggestion import suggested_sources
 from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder
@@ -30,13 +31,16 @@ Contents = tuple[dict[str, Any], list[dict[str, Any]], dict[str, str]]
 def inspect(path: PathLike) -> dict[str, Any]:
     """Return the topics, the TF tree, notes and commands, as plain data.
 
-    `start` runs as it is. `train` has TRUE_POSE where the recording has no reference.
+    `start` runs as it is. `train` has TRUE_POSE where the recording has no reference. `depth`, if
+    it has depth images, has MESH for the part's mesh.
     """
     with closing(open_container(path)) as container:
         found = _of_bag(container) if isinstance(container, Bag) else _of_folder(container)
         topics, tree, sources = found
         if "pose" in sources:
             container.notes += _faults_of(container, sources["pose"])
+        sources.pop("depth", None)
+        depths = depth_sources(container)[:1] * ("pose" in sources)
         named = [
             word
             for role, name in sources.items()
@@ -50,7 +54,12 @@ def inspect(path: PathLike) -> dict[str, Any]:
         predict = _command("predict", "untrained", str(path), "--output", "estimates.csv", *named)
         train, start = f"{train} --reference TRUE_POSE", predict if "pose" in sources else None
     notes = list(dict.fromkeys(container.notes))
-    return {"topics": topics, "tf": tree, "notes": notes, "train": train, "start": start}
+    commands = {"train": train, "start": start, "depth": None}
+    for depth in depths:
+        job = ["evaluate"] if "reference" in sources else ["predict", "--output", "estimates.csv"]
+        mesh = "--mesh", "MESH", "--depth", depth
+        commands["depth"] = _command(job[0], "untrained", str(path), *job[1:], *named, *mesh)
+    return {"topics": topics, "tf": tree, "notes": notes, **commands}
 
 
 def _command(*words: str) -> str:
@@ -136,7 +145,7 @@ def _of_folder(folder: TextFolder) -> Contents:
     for role in DEFAULT_FILES:
         if not (name := folder.default(role, {})):
             continue
-        if role == "image":
+        if role in ("image", "depth"):
             stamps, sources[role] = folder.image_files(name)[0], name
             topics[name] = _entry(IMAGE, stamps, stamps)
             continue
@@ -171,6 +180,8 @@ def describe(found: dict[str, Any]) -> str:
     lines += [f"Note: {note}" for note in found["notes"]]
     if found["train"] != found["start"]:
         lines.append("To train, name the true pose with --reference, or still:CAMERA_POSE.")
+    if found["depth"]:
+        lines.append(f"With the part's mesh, depth needs no training: {found['depth']}")
     if found["start"]:
         lines.append(f"Start from: {found['start']}")
     elif not found["train"]:

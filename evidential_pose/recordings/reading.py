@@ -22,6 +22,7 @@ from evidential_pose.reasons import NO_REASON
 from evidential_pose.recordings.alignment.faults import stamp_faults, unit_faults
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.cameras import with_cameras
+from evidential_pose.recordings.depth import depth_sources, with_depth
 from evidential_pose.recordings.recording import STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
@@ -60,16 +61,18 @@ def read_recording(
     reference: bool = True,
     image_size: int = 64,
     for_backbone: bool = False,
+    for_mesh: bool = False,
 ) -> Recording:
     """Read a recording. With `like`, read the streams that such a model takes, and no others."""
+    sources = sources or Sources()
     with closing(open_container(path)) as container:
-        names = _choose(container, sources or Sources(), like, reference, for_backbone)
+        names = _choose(container, sources, like, reference, for_backbone)
         plain = {role: name.removeprefix(STILL) for role, name in names.items()}
         files = {r: _file_for(container, n) for r, n in plain.items() if not container.has(n)}
         plain = {role: name for role, name in plain.items() if role not in files}
         may_crop = (like.crop if like else for_backbone) and {"pose", "image"} <= names.keys()
-        intrinsics = container.intrinsics(names["image"]) if may_crop else None
-        size = (like and like.image) or (MAX_CROPPED_SIDE if intrinsics else image_size)
+        lens = container.lens(names["image"]) if may_crop else None
+        size = (like and like.image) or (MAX_CROPPED_SIDE if lens else image_size)
         streams = container.read(plain, size)
         streams |= {role: _read_file(container, role, file, size) for role, file in files.items()}
         _check_order(container.path, streams)
@@ -86,12 +89,18 @@ def read_recording(
     frames, camera_type, lead = _join(inputs, values), "", next(iter(inputs.values()))
     if "pose" in inputs:
         container.notes += unit_faults(inputs["pose"].values)
-    if intrinsics:
-        frames = replace(frames, intrinsics=np.broadcast_to(intrinsics, (len(frames), 4)))
+    if lens:
+        frames = replace(frames, intrinsics=np.broadcast_to(lens.intrinsics, (len(frames), 4)))
     if camera:
         selector = split_source(names["camera"])[1]
         frames = with_cameras(frames, inputs["pose"].arrivals_ns, camera, selector)
         camera_type = camera.message_type if isinstance(camera, Series) else TF_MESSAGE
+    if for_mesh:
+        frames = _add_depth(frames, lead, path, sources.depth, container.notes)
+    elif sources.depth not in (None, NONE):
+        raise RecordingError(
+            "--depth checks the poses against the part's mesh; name it with --mesh"
+        )
     return Recording(
         container.path,
         frames,
@@ -102,6 +111,23 @@ def read_recording(
         (*container.notes, *stamp_faults(lead.times_ns, lead.arrivals_ns)),
         camera_type,
     )
+
+
+def _add_depth(
+    frames: Frames, lead: Series, path: PathLike, name: str | None, notes: list[str]
+) -> Frames:
+    with closing(open_container(path)) as container:
+        found, known = [name] if name else depth_sources(container), len(container.notes)
+        if len(found) > 1:
+            raise RecordingError(f"{path}: choose one of {', '.join(found)} with --depth")
+        if not found:
+            notes.append("it has no depth, so the mesh is of no use; name it with --depth")
+        elif container.has(found[0]):
+            frames = with_depth(frames, lead.arrivals_ns, container, found[0])
+        elif name != NONE:
+            raise RecordingError(f"{path} has no {name}; {container.choices('image')}")
+        notes += container.notes[known:]
+    return frames
 
 
 def _file_for(container: Bag | TextFolder, name: str) -> str:

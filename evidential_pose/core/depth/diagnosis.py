@@ -27,19 +27,23 @@ class DepthDiagnosis:
     """The last looks of one part and camera. It is about the set-up, so keep it between picks."""
 
     def __init__(self) -> None:
-        self._looks: deque[tuple[Floats, Floats | None]] = deque(maxlen=MAX_LOOKS)
+        self._looks: deque[tuple[Floats, Floats]] = deque(maxlen=MAX_LOOKS)
+        self._count = self._shown = 0
         self.fault, self.metres = 0, 0.0
         """NOT_SHOWN, one of ASIDE with its offset, or 0 if the looks are healthy."""
 
     def clear(self) -> None:
         """Forget the looks, as after a repair."""
         self._looks.clear()
-        self.fault = 0
+        self.fault = self._count = self._shown = 0
 
     def add(self, fit: Fit) -> None:
         """Remember a look, unless the depth said nothing."""
         if fit.outcome is not Outcome.INCONCLUSIVE:
-            self._looks.append((fit.given_in_camera, fit.found_in_camera))
+            self._count += 1
+            if fit.found_in_camera is not None:
+                self._shown += 1
+                self._looks.append((fit.given_in_camera, fit.found_in_camera))
             self.fault, self.metres = self._explain()
 
     def _explain(self) -> tuple[int, float]:
@@ -47,17 +51,15 @@ class DepthDiagnosis:
 
         Only offsets across the ray count: along it, a steady one is what estimators have.
         """
-        if len(self._looks) < MIN_LOOKS:
-            return 0, 0.0
-        pairs = np.array([pair for pair in self._looks if pair[1] is not None]).reshape(-1, 2, 7)
-        if len(pairs) < len(self._looks) / 4:
-            return NOT_SHOWN, 0.0
+        if self._shown < MIN_LOOKS:
+            return NOT_SHOWN * (self._count >= MIN_LOOKS and self._shown < self._count / 4), 0.0
+        pairs = np.array(self._looks)
         given, ranges = pairs[:, 0], np.linalg.norm(pairs[:, 0, :3], axis=1)[:, None, None]
         rays = given[:, :3, None] / ranges
         across = (np.eye(3) - rays * rays.swapaxes(1, 2)) / ranges
         offsets = across @ (pairs[:, 1, :3] - given[:, :3])[..., None]
         angles = np.linalg.norm(offsets[..., 0], axis=1)
-        if len(pairs) < MIN_LOOKS or np.median(angles) < LEAST_OFFSET:
+        if np.sort(angles)[len(angles) // 4] < LEAST_OFFSET:
             return 0, 0.0
         shares = []
         for effect in _effects(given):

@@ -51,11 +51,19 @@ def fuse(
     distance = float(step @ precision @ step)
     # An estimator that is far off where the depth can tell is also far off where it cannot.
     inflation = max(1.0, (tails.dof + distance / tails.scale) / (tails.dof + 6))
-    total = np.linalg.inv(precision / inflation + information)
+    root = np.linalg.cholesky(inflation * prior)
+    ratios, axes = np.linalg.eigh(root.T @ information @ root)
+    axes = root @ axes
+    total = axes / (1 + ratios) @ axes.T
     gain = total @ information
     from_bias = gain @ bias @ gain.T
     step = total @ pull
     # A step that the depth's own error explains may mean that the estimator is the better one.
     sizes = (step**2 / total.diagonal()).reshape(2, 3).sum(1)
     shortened = step * (sizes / (sizes + AS_GOOD)).repeat(3)
-    return Posterior(shortened, total - from_bias, from_bias, np.eye(6) - gain, distance)
+    # Many estimators see this depth too, so the two together are no surer than the better one.
+    covariance = axes / np.maximum(1, ratios) @ axes.T
+    # Where that is the depth, the step may also be wrong by as much as it falls short of it.
+    shortfall = covariance @ pull - shortened
+    covariance += np.outer(shortfall, shortfall)
+    return Posterior(shortened, covariance - from_bias, from_bias, np.eye(6) - gain, distance)

@@ -13,7 +13,7 @@ from evidential_pose.errors import RecordingError
 from evidential_pose.limits import LOOP_NS, MAX_FEATURES
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.parts import Part
-from evidential_pose.model.images import ImageFormat, Intrinsics, decode
+from evidential_pose.model.images import ImageFormat, Lens, decode
 from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.recordings.series import ImageSeriesBuilder, Series
@@ -25,7 +25,7 @@ from evidential_pose.recordings.text.formats import (
     read_track,
     to_stamps,
 )
-from evidential_pose.recordings.text.intrinsics import FILE, read_intrinsics
+from evidential_pose.recordings.text.intrinsics import FILE, read_lens
 from evidential_pose.recordings.text.matrices import matrix_files, read_matrices
 from evidential_pose.recordings.text.table import Table, read_lines
 
@@ -35,6 +35,7 @@ DEFAULT_FILES = {
     "image": "images.txt",
     "reference": "reference.tum",
     "camera": "camera.tum",
+    "depth": "depth.txt",
 }
 _IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
 _IMAGE_LINE = re.compile(
@@ -91,9 +92,9 @@ class TextFolder:
             titles = {body.name: body.title for body in layout(table, form)[1]}
         return [f"{name}:{title}" for title in titles.values()] if len(titles) > 1 else [name]
 
-    def intrinsics(self, images: str) -> Intrinsics | None:
-        """Return those of the camera, if the folder has them."""
-        return read_intrinsics(self._file(FILE)) if self.has(FILE) else None
+    def lens(self, images: str) -> Lens | None:
+        """Return the camera's intrinsics, if the folder has them."""
+        return read_lens(self._file(FILE)) if self.has(FILE) else None
 
     def _file(self, name: str) -> Path:
         name = split_source(name)[0]
@@ -129,32 +130,34 @@ class TextFolder:
         stamps, files = self.image_files(name)
         builder = ImageSeriesBuilder(name, IMAGE, size, lambda row: decode(files[row].read_bytes()))
         for arrival, stamp, file in zip(
-            _arrivals(stamps).tolist(), stamps.tolist(), files, strict=True
+            arrival_times(stamps).tolist(), stamps.tolist(), files, strict=True
         ):
-            try:
-                part = Part(stamp, decode(file.read_bytes()))
-            except OSError:
-                part = Part(
-                    stamp, None, fault=Reason(Kind.INVALID, f"cannot read the image {file}")
-                )
-            builder.add(arrival, part)
+            builder.add(arrival, read_image(stamp, file))
         return builder.build()
 
     def _series(self, role: str, name: str) -> Series:
         with self._reading(name) as path:
             if path.is_dir():
                 stamps, values = read_matrices(path, self.notes)
-                return Series(name, POSE_STAMPED, _arrivals(stamps), stamps, values)
+                return Series(name, POSE_STAMPED, arrival_times(stamps), stamps, values)
             table = Table(path)
             series = _features(table, name) if role == "features" else _poses(table, name)
         self.notes += [f"{path.name}: {note}" for note in table.notes]
         return series
 
 
+def read_image(stamp_ns: int, file: Path) -> Part:
+    """Return the pixels of a PNG or JPEG file, or else the fault."""
+    try:
+        return Part(stamp_ns, decode(file.read_bytes()))
+    except OSError:
+        return Part(stamp_ns, None, fault=Reason(Kind.INVALID, f"cannot read the image {file}"))
+
+
 def _poses(table: Table, name: str) -> Series:
     form = format_of(table)
     stamps, values = read_track(table, form, split_source(name)[1])
-    series = Series(name, POSE_STAMPED, _arrivals(stamps), stamps, values)
+    series = Series(name, POSE_STAMPED, arrival_times(stamps), stamps, values)
     return replace(series, is_order_assumed=form.is_assumed, refusal=form.refusal)
 
 
@@ -170,10 +173,10 @@ def _features(table: Table, name: str) -> Series:
         columns.remove(column)
     stamps, values = read_stamps(table, times), table.numbers([c.place for c in columns])
     names = tuple(column.text for column in columns)
-    return Series(name, FLOAT64_ARRAY, _arrivals(stamps), stamps, values, names)
+    return Series(name, FLOAT64_ARRAY, arrival_times(stamps), stamps, values, names)
 
 
-def _arrivals(stamps: Ints) -> Ints:
+def arrival_times(stamps: Ints) -> Ints:
     """Return times that never fall: each pass of a looping log follows the one before."""
     passes = np.cumsum(np.diff(stamps, prepend=stamps[0]) < -LOOP_NS).clip(max=1000)
     return np.maximum.accumulate(stamps + passes * 10**15)

@@ -5,12 +5,12 @@ from pathlib import Path
 import yaml
 
 from evidential_pose.errors import RecordingError
-from evidential_pose.model.images import Intrinsics, intrinsics_of
+from evidential_pose.model.images import Lens, intrinsics_of
 
 FILE = "camera_info.yaml"
 
 
-def read_intrinsics(path: Path) -> Intrinsics:
+def read_lens(path: Path) -> Lens:
     """Read what `camera_calibration` saves, or a CameraInfo as `ros2 topic echo` prints it."""
     try:
         found = next(yaml.safe_load_all(path.read_bytes()))
@@ -23,4 +23,4 @@ def read_intrinsics(path: Path) -> Intrinsics:
         raise RecordingError(
             f"{path} needs image_width, image_height and camera_matrix with 9 numbers in its data"
         )
-    return intrinsics
+    return Lens(intrinsics, float(width), float(height))
