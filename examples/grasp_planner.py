@@ -1,4 +1,4 @@
-"""A planner that picks the safest grasp, asks before it moves, and aborts on takeover.
+"""A planner that picks the safest grasp, waits for `go`, and aborts on takeover.
 
     python3 examples/grasp_planner.py MODEL [--seconds 3]
 
@@ -24,21 +24,23 @@ PATIENCE = 20.0
 
 
 def grasp(client: PlannerClient, model: ep.Model, seconds: float) -> str:
-    """Try until the node agrees, and return how it ended."""
+    """Choose a grasp on the first estimate, wait until the node agrees, and return how it ended."""
+    deadline = time.monotonic() + PATIENCE
+    while not (estimate := client.estimate()):
+        if time.monotonic() > deadline:
+            return "idle: no part is in view"
+        time.sleep(0.1)
     grasp_poses, half_widths = zip(*CANDIDATES.values(), strict=True)
-    deadline, reason = time.monotonic() + PATIENCE, "no estimate came"
-    while time.monotonic() < deadline:
-        if estimate := client.estimate():
-            best = ep.rank_grasps(model, *estimate, grasp_poses, half_widths).order[0]
-            tolerance = ep.Tolerance(grasp_pose=grasp_poses[best], half_widths=half_widths[best])
-            action, risk, reason = client.ask(tolerance, PATIENCE)
-            if action == "call_person":
-                break
-            if action == "go":
-                print(f"moving: {list(CANDIDATES)[best]}, at a risk of {risk:.4f}", flush=True)
-                return move(client, seconds)
-        time.sleep(0.1)  # A real planner would move the camera here.
-    return f"calling a person: {reason}"
+    best = ep.rank_grasps(model, *estimate, grasp_poses, half_widths).order[0]
+    tolerance = ep.Tolerance(grasp_pose=grasp_poses[best], half_widths=half_widths[best])
+    pick = client.pick(tolerance, PATIENCE)
+    if pick.pose is None:  # On look_again, a real planner would move the camera and try again.
+        return f"{pick.action}: {pick.reason}"
+    where = f"{pick.pose[:3].round(3)} in {pick.frame_id!r}"
+    print(f"moving: {list(CANDIDATES)[best]}, to {where}, at a risk of {pick.risk:.4f}", flush=True)
+    outcome = move(client, seconds)
+    client.reset(pick.object_id)  # So that the next part does not inherit this one's track.
+    return outcome
 
 
 def move(client: PlannerClient, seconds: float) -> str:

@@ -17,6 +17,8 @@ from rclpy.parameter import Parameter
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from std_msgs.msg import Bool, Float32
 
+from evidential_pose.ros.runtime import LATCHED
+
 NODE = [sys.executable, "-m", "evidential_pose.ros.main"]
 COMPILING = 150
 """Seconds for a first start, in which a fresh install compiles its kernels."""
@@ -91,6 +93,14 @@ class Probe:
         self.wait(publisher.get_subscription_count)
         self.heartbeats(2)
         return publisher
+
+    def listen(self, kind, topic):
+        """Return the list into which one of the node's topics is collected."""
+        got, qos = [], LATCHED if topic.endswith(("action", "takeover")) else 1000
+        name = topic if topic.startswith("/") else f"evidential_pose/{topic}"
+        listener = self.node.create_subscription(kind, name, got.append, qos)
+        self.wait(lambda: self.hears(listener), COMPILING)
+        return got
 
     def send(self, publisher, message):
         """Publish one input, and wait until its pose has come back."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.frames import Frame
+from evidential_pose.geometry import poses
 from evidential_pose.geometry.tf import (
     MAX_GAP,
     Transform,
@@ -16,14 +17,15 @@ from evidential_pose.geometry.tf import (
 from evidential_pose.messages.parts import Part
 from evidential_pose.reasons import Kind, Reason
 
-OWN_LINK = "the camera"
-"""The child frame of a source that is not on /tf. No real frame has a space in its name."""
+OWN_LINK = "the camera "
+"""The child frame of a source that is not on /tf, before the name that the source gives it, if any.
+No real frame has a space in its name."""
 
 
 def own_transform(part: Part) -> Transform:
     """Return a message of a plain topic, or a row of a file, as a link."""
     values = (0.0,) * 7 if part.fault else part.values
-    return Transform(part.frame_id, OWN_LINK, part.stamp_ns or 0, values)
+    return Transform(part.frame_id, OWN_LINK + part.child_frame_id, part.stamp_ns or 0, values)
 
 
 class CameraJoin:
@@ -57,8 +59,9 @@ class CameraJoin:
         frame is taken wherever /tf has it.
         """
         parents, seen = self.buffer.parents, frame_id.lstrip("/")
-        if OWN_LINK in parents:
-            return parents[OWN_LINK], OWN_LINK
+        if own := [name for name in parents if name.startswith(OWN_LINK)]:
+            link = OWN_LINK + seen if OWN_LINK + seen in own else own[-1]
+            return parents[link], link
         if self._pair and (seen in parents or seen == self._pair[0]):
             return self._pair[0], seen
         return self._pair
@@ -80,7 +83,23 @@ class CameraJoin:
             if behind < 0:
                 problem = f"{pose.link} has a gap there, or starts later"
         else:
-            return frame._replace(camera=pose, fixed_frame_id=pair[0])
+            return self._mounted(frame._replace(fixed_frame_id=pair[0]), pose, pair[1], overdue)
         if not overdue:
             return None
         return frame._replace(fault=Reason(Kind.CAMERA, f"no pose at this stamp; {problem}"))
+
+    def _mounted(self, frame: Frame, pose: list[float], link: str, overdue: bool) -> Frame | None:
+        """A topic may give the pose of the body that carries the camera, as Odometry does."""
+        buffer, seen = self.buffer, frame.frame_id.lstrip("/")
+        body = link.removeprefix(OWN_LINK)
+        if not link.startswith(OWN_LINK) or not (body and seen) or body == seen:
+            return frame._replace(camera=pose)
+        conflict = buffer.conflicts.between(body, seen)
+        steps = None if conflict else buffer.chain(body, seen, frame.stamp_ns)
+        if steps and not isinstance(mount := buffer.lookup(steps, frame.stamp_ns), Unknown):
+            return frame._replace(camera=poses.compose(pose, mount).tolist())
+        detail = (
+            f"the camera's source gives the pose of {body!r}, but the poses are in {seen!r}; "
+            "take the camera from /tf, or for the node, join the two on /tf_static"
+        )
+        return frame._replace(fault=Reason(Kind.INVALID, conflict or detail)) if overdue else None

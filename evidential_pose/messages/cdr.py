@@ -11,6 +11,7 @@ from functools import lru_cache
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats
+from evidential_pose.limits import MAX_STAMP_NS
 
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 TWIST_WITH_COVARIANCE = "geometry_msgs/msg/TwistWithCovarianceStamped"
@@ -22,6 +23,34 @@ FLOAT32 = "std_msgs/msg/Float32"
 
 LITTLE_ENDIAN = b"\x00\x01\x00\x00"
 _STAMP = struct.Struct("<4siI")
+
+
+class Writer(bytearray):
+    """Fields in their order, each aligned to its size."""
+
+    def put(self, codes: str, *values: float) -> None:
+        """Add numbers of one size, by their `struct` codes."""
+        self.extend(bytes(-len(self) % struct.calcsize(codes[-1])))
+        self.extend(struct.pack(f"<{codes}", *values))
+
+    def text(self, *contents: str) -> None:
+        """Add strings."""
+        for content in contents:
+            self.put("I", len(content.encode()) + 1)
+            self.extend(content.encode() + b"\0")
+
+    def header(self, stamp_ns: int, frame_id: str) -> None:
+        """Add a Header. A stamp that ROS cannot hold becomes 0."""
+        self.put("iI", *divmod(stamp_ns if abs(stamp_ns) < MAX_STAMP_NS else 0, NS_PER_SECOND))
+        self.text(frame_id)
+
+    def doubles(self, values: Sequence[float] | Floats) -> None:
+        """Add float64 fields."""
+        self.extend(bytes(-len(self) % 8) + doubles(values))
+
+    def message(self) -> bytes:
+        """Return the whole."""
+        return LITTLE_ENDIAN + bytes(self)
 
 
 @lru_cache(maxsize=16)

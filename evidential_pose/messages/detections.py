@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evidential_pose.frames import pose_fault
-from evidential_pose.messages.matching import Matcher
+from evidential_pose.messages.matching import Matcher, in_fixed_frame
 from evidential_pose.messages.parts import Part, pose_part, stamp_of
 from evidential_pose.reasons import Kind, Reason
 
@@ -60,6 +60,25 @@ class Found(NamedTuple):
     label: str
     id: str
     part: Part
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it has a pose."""
+        return not (self.part.fault or pose_fault(self.part.values))
+
+
+class Array(NamedTuple):
+    """One message."""
+
+    nothing: Part
+    """Its stamp and frame, with no pose."""
+    found: Sequence[Found]
+    """Best first."""
+
+
+def class_of(target: str) -> str:
+    """Return a name without the number after it."""
+    return re.sub(r"_\d+$", "", target)
 
 
 def _column(message: Any, path: str) -> list[Any]:
@@ -118,7 +137,7 @@ class ArrayFollower:
     def __init__(self, targets: Sequence[str], message_type: str) -> None:
         self._targets, self._layout = targets, LAYOUTS[message_type]
         self._matchers: dict[tuple[int, ...], Matcher] = {}
-        self._classes = [re.sub(r"_\d+$", "", target) for target in targets]
+        self._classes = list(map(class_of, targets))
 
     def reset(self, slot: int) -> None:
         """Let a target start anew."""
@@ -127,9 +146,21 @@ class ArrayFollower:
                 matcher.forget(slots.index(slot))
 
     def __call__(self, message: Any) -> Sequence[Part]:
+        return self.follow(self.read(message))
+
+    def read(self, message: Any) -> Array:
+        """Decode a message."""
         header, quality = _header(message), (0.0,) * len(self._layout.quality)
         found = sorted(detections_in(message, self._layout), key=lambda one: -one.score)
-        nothing = Part(stamp_of(header), NO_POSE, header.frame_id, quality=quality)
+        return Array(Part(stamp_of(header), NO_POSE, header.frame_id, quality=quality), found)
+
+    def candidates(self, array: Array) -> list[Found]:
+        """Return every sound detection that a target may take."""
+        return [one for pool in self._pools(array.found).values() for one in pool if one.is_sound]
+
+    def follow(self, array: Array, camera: Sequence[float] | None = None) -> Sequence[Part]:
+        """Return each target's part. Given the camera's pose, match in the fixed frame."""
+        nothing, found = array
         if "" in self._targets and len(labels := {one.label for one in found}) > 1:
             fault = Reason(Kind.INVALID, f"choose a target among {', '.join(sorted(labels))}")
             return [nothing._replace(fault=fault)] * len(self._targets)
@@ -139,7 +170,7 @@ class ArrayFollower:
         ]
         unsure = nothing._replace(fault=Reason(Kind.LOST, "it cannot be told from a look-alike"))
         for slots, pool in self._pools(found).items():
-            sound = [one for one in pool if not (one.part.fault or pose_fault(one.part.values))]
+            sound = [one for one in pool if one.is_sound]
             if not sound:
                 parts[slots[0]] = pool[0].part
                 continue
@@ -147,8 +178,8 @@ class ArrayFollower:
             sound = [one for one in sound if not one.score < min(least, WEAK * least)]
             if slots not in self._matchers:
                 self._matchers[slots] = Matcher(len(slots))
-            positions = [one.part.values[:3] for one in sound]
-            chosen = self._matchers[slots].match(stamp_of(header), positions)
+            positions = in_fixed_frame([one.part.values for one in sound], camera)
+            chosen = self._matchers[slots].match(nothing.stamp_ns or 0, positions)
             for slot, index in zip(slots, chosen, strict=True):
                 if index is not None:
                     parts[slot] = sound[index].part

@@ -1,6 +1,6 @@
 """What an operator sees of an estimate, as a MarkerArray for RViz and Foxglove."""
 
-import struct
+import textwrap
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,16 +10,21 @@ from evidential_pose.arrays import Floats
 from evidential_pose.estimates import Estimate
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import UNKNOWN, only_on, supplied
-from evidential_pose.limits import MAX_STAMP_NS
 from evidential_pose.messages import cdr
 from evidential_pose.settings import Tolerance
 
 MARKER_ARRAY = "visualization_msgs/msg/MarkerArray"
 ARROW, CUBE, SPHERE, TEXT = 0, 1, 2, 9
-ADD = 0
+ADD, DELETE = 0, 2
+COLUMNS = 32
 GATE = 7.8147
 """The squared distance that holds 95% of a Gaussian in three dimensions."""
-COLOURS = {"go": (0.1, 0.7, 0.3), "look_again": (1.0, 0.7, 0.0), "call_person": (0.9, 0.15, 0.1)}
+COLOURS = {
+    "go": (0.1, 0.7, 0.3),
+    "look_again": (1.0, 0.7, 0.0),
+    "call_person": (0.9, 0.15, 0.1),
+    "idle": (0.7, 0.7, 0.7),
+}
 TERMS = {"aleatoric": (0.2, 0.5, 1.0), "epistemic": (0.7, 0.3, 0.9)}
 TINTS = {"axis_x": (1, 0, 0, 1), "axis_y": (0, 1, 0, 1), "axis_z": (0, 0, 1, 1)}
 AXIS_LENGTH, TEXT_HEIGHT, WIDEST = 0.08, 0.025, 0.5
@@ -39,6 +44,7 @@ class Shape(NamedTuple):
     scale: Floats | tuple[float, float, float]
     colour: tuple[float, ...]
     text: str = ""
+    action: int = ADD
 
 
 def _ellipsoids(estimate: Estimate, pose: Floats) -> tuple[Floats, Floats]:
@@ -55,11 +61,15 @@ def _ellipsoids(estimate: Estimate, pose: Floats) -> tuple[Floats, Floats]:
 def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
     """Return the axes, the position's 95% ellipsoids, the tolerance box, and the words."""
     colour, pose = COLOURS[estimate.action], estimate.pose
-    words = "\n".join(filter(None, (estimate.action.replace("_", " "), estimate.reason)))
-    at = poses.IDENTITY if pose is None else np.concatenate([pose[:3], poses.IDENTITY[3:]])
-    found = [Shape("reason", TEXT, at, (0.0, 0.0, TEXT_HEIGHT), (*colour, 1.0), words)]
+    lines = [estimate.action.replace("_", " "), *textwrap.wrap(estimate.reason, COLUMNS)]
+    # Up is -y in an optical frame and z in any other, so this clears the object in both.
+    aside = (AXIS_LENGTH + TEXT_HEIGHT * (1 + len(lines) / 2)) * np.array([0, -1, 1, 0, 0, 0, 0])
+    at = poses.IDENTITY + aside + (0 if pose is None else pose * (np.arange(7) < 3))
+    letters = (TEXT_HEIGHT / 3, 0.0, TEXT_HEIGHT)  # RViz 2 takes x for the width of a space.
+    found = [Shape("reason", TEXT, at, letters, (*colour, 1.0), "\n".join(lines))]
     if pose is None:
-        return found
+        names = (*TINTS, "covariance", *TERMS, "tolerance")
+        return found + [found[0]._replace(name=name, text="", action=DELETE) for name in names]
     arrow = (AXIS_LENGTH, AXIS_LENGTH / 20, AXIS_LENGTH / 20)
     *rotations, grasp = poses.compose(pose, np.array([*_AXES, tolerance.grasp_pose]))
     for (name, tint), rotation in zip(TINTS.items(), rotations, strict=True):
@@ -72,49 +82,32 @@ def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
 
 
 @lru_cache(maxsize=256)
-def _frame(
-    offset: int, frame_id: str, name: str, kind: int, colour: tuple[float, ...], words: str
-) -> tuple[bytes, bytes]:
-    """Return what stands between a marker's stamp and its pose, and what follows its scale."""
-    data = bytearray(offset)
-
-    def put(codes: str, *values: float) -> None:
-        padding = bytes(-len(data) % struct.calcsize(codes[-1]))
-        data.extend(padding + struct.pack(f"<{codes}", *values))
-
-    def text(content: str) -> None:
-        put("I", len(content.encode()) + 1)
-        data.extend(content.encode() + b"\0")
-
-    text(frame_id)
-    text(name)
-    put("3i", 0, kind, ADD)
-    put("0d")
-    split = len(data)
-    put("4f", *colour)
-    put("iI", 0, 0)  # It lasts until it is replaced.
-    put("?", False)
-    put("2I", 0, 0)  # No points and no colours, then an empty texture.
-    text("")
-    put("iI", 0, 0)
-    text("")
-    text("")
-    put("2I", 0, 0)
-    text(words)
-    text("")  # No mesh.
-    text("")
-    put("I", 0)
-    put("?", False)
-    return bytes(data[offset:split]), bytes(data[split:])
+def _tail(offset: int, colour: tuple[float, ...], words: str) -> bytes:
+    """Return what follows a marker's scale."""
+    data = cdr.Writer(offset)
+    data.put("4f", *colour)
+    data.put("iI", 0, 0)  # It lasts until it is replaced.
+    data.put("?", False)
+    data.put("2I", 0, 0)  # No points and no colours, then an empty texture.
+    data.text("")
+    data.header(0, "")
+    data.text("")
+    data.put("2I", 0, 0)
+    data.text(words, "", "")  # No mesh.
+    data.put("I", 0)
+    data.put("?", False)
+    return bytes(data[offset:])
 
 
 def serialise_markers(estimate: Estimate, tolerance: Tolerance) -> bytes:
     """Return the markers of an estimate, in the layout that ROS 2 has had since Humble."""
-    found, stamp_ns = shapes(estimate, tolerance), estimate.stamp_ns
-    stamp = struct.pack("<iI", *divmod(stamp_ns if abs(stamp_ns) < MAX_STAMP_NS else 0, 10**9))
-    data = bytearray(struct.pack("<I", len(found)))
-    for name, kind, pose, scale, colour, words in found:
-        data += bytes(-len(data) % 4) + stamp
-        before, after = _frame(len(data) % 8, estimate.frame_id, name, kind, colour, words)
-        data += before + cdr.doubles(pose) + cdr.doubles(scale) + after
-    return cdr.LITTLE_ENDIAN + bytes(data)
+    found, data = shapes(estimate, tolerance), cdr.Writer()
+    data.put("I", len(found))
+    for name, kind, pose, scale, colour, words, action in found:
+        data.header(estimate.stamp_ns, estimate.frame_id)
+        data.text(name)
+        data.put("3i", 0, kind, action)
+        data.doubles(pose)
+        data.doubles(scale)
+        data += _tail(len(data) % 8, colour, words)
+    return data.message()

@@ -6,7 +6,7 @@ import numpy as np
 
 from evidential_pose.arrays import Floats
 from evidential_pose.estimates import Estimate
-from evidential_pose.geometry.planar import PLANE, mask_of
+from evidential_pose.geometry.planar import PLANE, UNMEASURED, mask_of
 from evidential_pose.messages import cdr
 
 _PLANAR = np.outer(mask_of(PLANE), mask_of(PLANE)) | np.eye(6, dtype=bool)
@@ -20,6 +20,21 @@ OUTPUT_TYPES = {
     "pose_fusion": cdr.POSE_WITH_COVARIANCE,
     "twist": cdr.TWIST_WITH_COVARIANCE,
 }
+
+
+def safe_to_rotate(covariance: Floats) -> Floats:
+    """Give each unmeasured axis the largest measured variance of its block, if there is one.
+
+    A filter rotates the whole 6x6 matrix into its own frame before it drops the axes that it does
+    not fuse. The slightest tilt of a sensor would carry their huge variances into the others.
+    """
+    variances = covariance.diagonal().reshape(2, 3)
+    if variances.max() < UNMEASURED:
+        return covariance
+    largest = np.where(variances < UNMEASURED, variances, 0).max(1, keepdims=True)
+    safe = covariance.copy()
+    np.fill_diagonal(safe, np.where(largest > 0, np.minimum(variances, largest), variances))
+    return safe
 
 
 def serialise(
@@ -38,7 +53,7 @@ def serialise(
 
     def to_fuse(covariance: Floats | None) -> bytes:
         assert covariance is not None
-        return _bytes(covariance * _PLANAR if planar else covariance)
+        return _bytes(safe_to_rotate(covariance * _PLANAR if planar else covariance))
 
     header = cdr.header(estimate.stamp_ns, estimate.frame_id)
     start = header + _bytes(estimate.pose)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from evidential_pose.geometry.tf import (
+    Conflicts,
     Transform,
     TransformBuffer,
     Unknown,
@@ -33,31 +34,54 @@ def transforms_of(message: Any, *, static: bool) -> Iterator[Transform]:
         yield Transform(*frames, part.stamp_ns or 0, part.values, static)
 
 
+class StaticLinks:
+    """Feeds a buffer. A namespace's own links overrule the global ones, whichever come first."""
+
+    def __init__(self, buffer: TransformBuffer) -> None:
+        self._buffer = buffer
+        self._links: dict[bool, dict[tuple[str, str], Transform]] = {False: {}, True: {}}
+
+    def add(self, is_own: bool, message: Any) -> None:
+        """Take a TFMessage."""
+        found, shared = list(transforms_of(message, static=True)), self._links[False]
+        own = {child for _, child in self._links[True]} | {t.child for t in found if is_own}
+        if overruled := [pair for pair in shared if pair[1] in own]:
+            self._buffer.conflicts = Conflicts()  # Those that are real show again.
+            for pair in overruled:
+                del shared[pair]
+            for link in (*shared.values(), *self._links[True].values()):
+                self._buffer.conflicts.add(link)
+        for link in found:
+            if is_own or link.child not in own:
+                self._links[is_own][link.parent, link.child] = link
+                self._buffer.add(link)
+
+
 class TransformFollower:
     """Gives poses at the stamps of the moving link that is nearest to the child frame."""
 
     def __init__(self, selector: str) -> None:
         self._parent, self._child = frame_pair(selector)
-        self._buffer = TransformBuffer()
+        self.buffer = TransformBuffer()
         self._given_ns: int | None = None
 
     def delay(self) -> float:
         """Return the seconds for which a slow link may hold a pose back."""
-        return self._buffer.delay(chain(self._buffer.parents, self._parent, self._child) or [])
+        return self.buffer.delay(chain(self.buffer.parents, self._parent, self._child) or [])
 
     def problem(self) -> str:
         """Say why there is no pose, if the chain is at fault."""
-        way = self._buffer.parents, self._parent, self._child
-        conflict = self._buffer.conflicts.between(self._parent, self._child)
+        way = self.buffer.parents, self._parent, self._child
+        conflict = self.buffer.conflicts.between(self._parent, self._child)
         return conflict or ("" if chain(*way) else missing_link(*way))
 
     def add_static(self, transforms: Iterable[Transform]) -> None:
         """Take those of /tf_static."""
         for transform in transforms:
-            self._buffer.add(transform)
+            self.buffer.add(transform)
 
     def __call__(self, message: Any) -> Sequence[Part]:
-        buffer, updated = self._buffer, list(transforms_of(message, static=False))
+        buffer, updated = self.buffer, list(transforms_of(message, static=False))
         for transform in updated:
             buffer.add(transform)
         steps = chain(buffer.parents, self._parent, self._child) or []
@@ -90,8 +114,8 @@ class TransformFollower:
         ]
 
     def _part(self, stamp_ns: int) -> Part:
-        steps = self._buffer.chain(self._parent, self._child, stamp_ns)
-        pose = self._buffer.lookup(steps, stamp_ns) if steps else Unknown(self._child)
+        steps = self.buffer.chain(self._parent, self._child, stamp_ns)
+        pose = self.buffer.lookup(steps, stamp_ns) if steps else Unknown(self._child)
         if isinstance(pose, Unknown):
             fault = Reason(Kind.LOST, f"the link to {pose.link} has no pose for this time")
             return Part(stamp_ns, (0.0,) * 7, self._parent, fault)

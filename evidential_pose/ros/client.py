@@ -4,26 +4,57 @@ import json
 import threading
 import time
 from contextlib import suppress
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from geometry_msgs.msg import PoseWithCovarianceStamped
 from rcl_interfaces.srv import SetParametersAtomically
 from rclpy.executors import ExternalShutdownException, SingleThreadedExecutor
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 from std_msgs.msg import Bool
-from std_srvs.srv import SetBool
+from std_srvs.srv import SetBool, Trigger
 
 from evidential_pose.arrays import Floats
 from evidential_pose.errors import SettingsError
-from evidential_pose.messages.parts import pose_and_covariance_part
-from evidential_pose.reasons import Kind, Reason
+from evidential_pose.reasons import Action, Kind, Reason
 from evidential_pose.ros.runtime import HEARTBEAT, LATCHED
 from evidential_pose.settings import Tolerance
 from evidential_pose.takeover.patience import Patience
 from evidential_pose.takeover.supervisor import Answer
+
+REPLY = 2.0
+"""Seconds that the node may take over a request."""
+
+
+class Pick(NamedTuple):
+    """How the wait for `go` ended. Any other action has no pose."""
+
+    action: Action
+    risk: float
+    reason: Reason
+    move: Floats | None = None
+    """A unit vector in the input's frame, along which a move of the camera would help."""
+    pose: Floats | None = None
+    """The very one that was accepted: in the fixed frame, where there is one."""
+    frame_id: str = ""
+    stamp_ns: int = 0
+    object_id: str = ""
+    """Its id, if the input is an array."""
+
+
+def _request(values: dict[str, Any]) -> Any:
+    parameters = [
+        Parameter(name, value=list(value) if isinstance(value, tuple) else value).to_parameter_msg()
+        for name, value in values.items()
+    ]
+    return SetParametersAtomically.Request(parameters=parameters)
+
+
+def _stated(tolerance: Tolerance) -> dict[str, Any]:
+    names = {*tolerance.model_fields_set, "half_widths", "grasp_pose"}
+    return {f"tolerance.{name}": v for name, v in tolerance.model_dump(include=names).items()}
 
 
 def _call(client: Any, request: Any, deadline: float) -> Any:
@@ -55,10 +86,11 @@ class PlannerClient:
         self._request: Any = None
         self._pending: Any = None
         self._asked_at, self._is_behind = 0.0, False
-        self._latest: Any = None
+        self._object, self._news = "", threading.Event()
         self._node.create_subscription(Bool, f"{self._target}/takeover", self._on_flag, LATCHED)
-        self._node.create_subscription(
-            PoseWithCovarianceStamped, f"{self._target}/pose", self._on_pose, 1
+        self._resetting = self._node.create_client(Trigger, f"{self._target}/reset")
+        self._dropping = self._node.create_client(
+            SetParametersAtomically, f"{self._target}/reset_object"
         )
         self._asking = self._node.create_client(SetParametersAtomically, f"{self._target}/ask")
         self._coasting = self._node.create_client(SetParametersAtomically, f"{self._target}/coast")
@@ -79,48 +111,79 @@ class PlannerClient:
         up, heard = self._flag
         return up or time.monotonic() - heard > self._silence
 
-    def estimate(self) -> tuple[Floats, Floats] | None:
-        """Return the latest pose and its 6x6 covariance, as `rank_grasps` takes them."""
-        if self._latest is None:
-            return None
-        values = np.array(pose_and_covariance_part(self._latest).values)
-        return values[:7], values[7:].reshape(6, 6)
+    def estimate(self, timeout: float = REPLY) -> tuple[Floats, Floats] | None:
+        """Return the latest pose and its 6x6 covariance, as `rank_grasps` takes them.
 
-    def ask(self, tolerance: Tolerance, timeout: float = 2.0) -> Answer:
+        There is none before the first pose, after anyone's reset, or without a reply.
+        """
+        reply = _call(self._asking, _request({}), time.monotonic() + timeout)
+        found = json.loads(reply.result.reason) if reply else {}
+        return (
+            (np.array(found["pose"]), np.array(found["covariance"])) if found.get("pose") else None
+        )
+
+    def ask(self, tolerance: Tolerance, timeout: float = REPLY) -> Answer:
         """Return the verdict under a tolerance, and follow it. No reply means call a person.
 
         Nothing in the node changes. Settings that the tolerance leaves unstated are the node's.
         """
-        reported = tolerance.model_dump(
-            include={*tolerance.model_fields_set, "half_widths", "grasp_pose"}
-        )
-        parameters = [
-            Parameter(
-                f"tolerance.{name}", value=list(value) if isinstance(value, tuple) else value
-            ).to_parameter_msg()
-            for name, value in reported.items()
-        ]
-        request = SetParametersAtomically.Request(parameters=parameters)
-        reply = _call(self._asking, request, time.monotonic() + timeout)
-        answer = Answer("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
-        with self._lock:
-            answer = self._read(reply) if reply else answer
-            self._request, self._flag = request, (bool(answer.reason), time.monotonic())
-        return answer
+        found = self._ask(tolerance, timeout)
+        return Answer(found.action, found.risk, found.reason)
 
-    def report(self, success: bool, timeout: float = 2.0) -> bool:
+    def pick(self, tolerance: Tolerance, timeout: float = 10.0) -> Pick:
+        """Wait for `go` under a tolerance, and follow it. Of an array's objects, take the safest.
+
+        The wait also ends when a person is needed, and after `timeout` seconds.
+        """
+        deadline = time.monotonic() + timeout
+        if self._object:
+            self._patience.reset()  # It ran for the last object.
+        while True:
+            self._news.clear()
+            found = self._ask(tolerance, max(deadline - time.monotonic(), REPLY), safest=True)
+            if found.action in ("go", "call_person") or time.monotonic() >= deadline:
+                return found
+            self._news.wait(HEARTBEAT)
+
+    def reset(self, object_id: str = "", timeout: float = REPLY) -> bool:
+        """Forget the part, or only the object with this id. Return whether the node has heard."""
+        client, request = self._resetting, Trigger.Request()
+        if object_id:
+            client, request = self._dropping, _request({"object": object_id})
+        reply = _call(client, request, time.monotonic() + timeout)
+        with self._lock:
+            self._patience.reset()
+            # A copy, so that an answer from before the reset does not count.
+            self._request, self._flag = copy(self._request), (True, time.monotonic())
+        return bool(reply)
+
+    def report(self, success: bool, timeout: float = REPLY) -> bool:
         """Say whether the last accepted grasp worked. Return whether the node has heard."""
         request = SetBool.Request(data=bool(success))
         return bool(_call(self._reporting, request, time.monotonic() + timeout))
 
-    def coast(self, seconds: float, timeout: float = 2.0) -> bool:
+    def coast(self, seconds: float, timeout: float = REPLY) -> bool:
         """Ask that the flag stay down for so long while the object is hidden. Say if it will."""
-        parameters = [Parameter("seconds", value=float(seconds)).to_parameter_msg()]
-        request = SetParametersAtomically.Request(parameters=parameters)
+        request = _request({"seconds": float(seconds), "object": self._object})
         reply = _call(self._coasting, request, time.monotonic() + timeout)
         return bool(reply and reply.result.successful)
 
-    def _read(self, reply: Any) -> Answer:
+    def _ask(self, tolerance: Tolerance, timeout: float, safest: bool = False) -> Pick:
+        """Ask once. From then on the flag follows this tolerance, and the object that got `go`."""
+        stated = _stated(tolerance)
+        request = _request(stated | {"object": ""} if safest else stated)
+        reply = _call(self._asking, request, time.monotonic() + timeout)
+        found = Pick("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
+        with self._lock:
+            found = self._read(reply) if reply else found
+            self._object = found.object_id
+            self._request = _request(
+                stated | {"object": found.object_id} if found.object_id else stated
+            )
+            self._flag = (bool(found.reason), time.monotonic())
+        return found
+
+    def _read(self, reply: Any) -> Pick:
         """The node keeps nothing of a client, so its patience runs out here."""
         found = json.loads(reply.result.reason)
         if "error" in found:
@@ -132,10 +195,17 @@ class PlannerClient:
             action = self._patience.note(
                 Reason(Kind.NOISY, ""), found["patience"], time.monotonic_ns()
             )
-        return Answer(action, found["risk"], reason)
+        if action != "go":
+            move = found.get("move")
+            return Pick(action, found["risk"], reason, move and np.array(move))
+        where = "fixed_" if found["fixed_pose"] else ""
+        pose, frame_id = np.array(found[f"{where}pose"]), found[f"{where}frame_id"]
+        stamp_ns, name = found["stamp_ns"], found["object"]
+        return Pick(action, found["risk"], reason, None, pose, frame_id, stamp_ns, name)
 
     def _on_flag(self, message: Any) -> None:
         """The node sends its flag on every frame and heartbeat, so that is when to ask again."""
+        self._news.set()
         with self._lock:
             if self._request is None:
                 self._flag = (message.data, time.monotonic())
@@ -159,9 +229,6 @@ class PlannerClient:
             if request is self._request:
                 self._flag = (bool(self._read(future.result()).reason), time.monotonic())
         self._ask_again()
-
-    def _on_pose(self, message: Any) -> None:
-        self._latest = message
 
     def _spin(self) -> None:
         executor = SingleThreadedExecutor(context=self._node.context)

@@ -1,9 +1,10 @@
 """The node's subscriptions, joined into frames."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -13,17 +14,18 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import EvidentialPoseError, SettingsError
 from evidential_pose.frames import Frame
 from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
-from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, ArrayFollower
+from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, Array, ArrayFollower
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.model.images import Intrinsics
 from evidential_pose.model.inputs import InputDescription
-from evidential_pose.reasons import Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
-from evidential_pose.ros.parameters import declare_fixed
+from evidential_pose.ros.objects import Seen
+from evidential_pose.ros.parameters import declare_fixed, declare_source
 from evidential_pose.ros.runtime import listen_to_static, message_class, subscribe, take
 from evidential_pose.ros.travel import travel_input
 from evidential_pose.takeover.freshness import LEAST_TIMEOUT
@@ -40,6 +42,13 @@ SELECTORS = {
 }
 
 
+class Unmatched(NamedTuple):
+    """An array, and what will choose among its detections."""
+
+    follower: ArrayFollower
+    array: Array
+
+
 class Inputs:
     """Subscribes to the streams that a model takes."""
 
@@ -48,20 +57,23 @@ class Inputs:
         node: Node,
         trained: InputDescription,
         names: Sequence[str],
-        deliver: Callable[[Sequence[Frame]], None],
+        deliver: Callable[[Sequence[Frame], Sequence[Seen] | None], None],
         missed: Callable[[int], None],
     ) -> None:
+        """`deliver` gets a frame for each name, and from an array all detections that fit one."""
         self._node, self._deliver, self._missed = node, deliver, missed
         self._names = names
         self._numbers: dict[str, int] = {}
         self._decoders: dict[str, Decoder] = {}
         self._types = dict(trained.types)
         self._selectors = {"image": ""}
+        self._sources = {role: declare_source(node, role) for role in (*DEPTHS, "camera_info")}
         for role, (name, meaning) in SELECTORS.items():
             remembered = split_source(getattr(trained.sources, role) or "")[1]
             if role == "pose" and trained.types.get(role) not in (TF_MESSAGE, *ARRAYS):
                 remembered = ""  # It chose a body in a file.
-            self._selectors[role] = declare_fixed(node, name, "", meaning) or remembered
+            given = declare_fixed(node, name, "", meaning)
+            self._selectors[role] = self._sources[role].selector or given or remembered
         if (
             "pose" in self._types
             and ":" in self._selectors["pose"]
@@ -80,23 +92,28 @@ class Inputs:
         # Within a node, DDS allows one type for a topic. The role that comes first sets it.
         first: dict[str, str] = {}
         for role, kind in self._types.items():
-            self._types[role] = first.setdefault(node.resolve_topic_name(f"input/{role}"), kind)
+            self._types[role] = first.setdefault(self._sources[role].topic, kind)
         self._pairing = Pairing(list(self._types), skew_for(trained.period))
         self._follower: TransformFollower | None = None
         self._heard_ns = dict.fromkeys(self._types, 0)
         self._backlogs = {role: Backlog() for role in self._types}
+        self._arrays: deque[Unmatched | None] = deque()
+        """For each frame that waits for its camera."""
         self.camera = camera_input(node, trained, self._spread)
         self._travel = travel_input(node)
         self._intrinsics: Intrinsics | None = None
         if trained.crop:
             qos = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
-            node.create_subscription(
-                message_class(CAMERA_INFO), "input/camera_info", self._on_info, qos
-            )
+            subscribe(node, CAMERA_INFO, self._sources["camera_info"].topic, qos, self._on_info)
         self._subscriptions = {role: self._subscribe(role) for role in self._types}
 
-    def _on_info(self, message: Any) -> None:
-        self._intrinsics = camera_intrinsics(message, self._node.resolve_topic_name("input/image"))
+    def _on_info(self, message: Any, _: Any) -> None:
+        self._intrinsics = camera_intrinsics(message, self._sources["image"].topic)
+
+    @property
+    def frames_read(self) -> list[str]:
+        """The pair that is followed on /tf, if there is one."""
+        return self._selectors["pose"].split(":") if self._follower else []
 
     def silence(self) -> str:
         """Say which topic has been silent longest."""
@@ -105,8 +122,10 @@ class Inputs:
         return f"no input on {self._subscriptions[role].topic_name}" + (problem and f" ({problem})")
 
     def have_publishers(self) -> bool:
-        """Say whether every topic still has one."""
-        return all(self._node.count_publishers(s.topic_name) for s in self._subscriptions.values())
+        """Say whether every topic still has one. On /tf, the node's own do not count."""
+        node, topics = self._node, [one.topic_name for one in self._subscriptions.values()]
+        own = [publisher.topic_name for publisher in node.publishers]
+        return all(node.count_publishers(topic) > own.count(topic) for topic in topics)
 
     def has_stood(self, stride: Floats | None) -> bool:
         """Say whether the robot is known to have stayed within a stride since the last input."""
@@ -159,14 +178,14 @@ class Inputs:
         return decoder_for(role, kind, "" if plain else self._selectors[role])
 
     def _subscribe(self, role: str) -> Subscription:
-        kind, topic = self._types[role], f"input/{role}"
+        kind, (topic, _, is_named) = self._types[role], self._sources[role]
         decoder = self._decoder(role, kind)
         if decoder is None:
             raise SettingsError(f"a {kind} cannot give the {role}; remap it, or set feature_fields")
         if isinstance(decoder, TransformFollower):
             self._follower = decoder
-            topic = "/tf" if self._node.resolve_topic_name(topic).endswith(topic) else topic
-            listen_to_static(self._node, topic, decoder.add_static)
+            topic = topic if is_named else "/tf"
+            listen_to_static(self._node, topic, decoder.buffer)
         qos = QoSProfile(depth=DEPTHS[role], reliability=ReliabilityPolicy.BEST_EFFORT)
         self._decoders[role] = decoder
         return subscribe(self._node, kind, topic, qos, partial(self._wake, role))
@@ -195,11 +214,13 @@ class Inputs:
                 self._missed(skipped)
             self._numbers[role] = number
         try:
-            parts = decoder(message)
+            if isinstance(decoder, ArrayFollower):  # It is matched once its camera is known.
+                array = decoder.read(message)
+                parts: Sequence[Part] = [array.nothing._replace(values=Unmatched(decoder, array))]
+            else:
+                parts = decoder(message)
         except SettingsError as error:
             parts = [Part(None, (), fault=Reason(Kind.INVALID, str(error)))]
-        if self._names:  # They go on as one, and so share the camera's lookup.
-            parts = [Part(parts[0].stamp_ns, parts, parts[0].frame_id)]
         for part in parts:
             self._heard_ns[role] = sent_ns = self._backlogs[role].sent_ns(info)
             # The time of reception still pairs messages that waited in a queue.
@@ -215,7 +236,7 @@ class Inputs:
             frame = Frame(
                 self._node.get_clock().now().nanoseconds if stamp_ns is None else stamp_ns,
                 pose=values.get("pose"),
-                features=values.get("features", part.quality if self._takes_quality else None),
+                features=values.get("features"),
                 frame_id=part.frame_id,
                 fault=self._pairing.fault(group),
                 image=values.get("image"),
@@ -225,26 +246,31 @@ class Inputs:
                 intrinsics=self._intrinsics,
                 sent_ns=lead.sent_ns,
             )
-            if self._names:
-                members = [
-                    frame._replace(
-                        pose=one.values,
-                        features=one.quality if self._takes_quality else None,
-                        fault=one.fault,
-                        covariance=one.covariance,
-                    )
-                    for one in part.values
-                ]
-                frame = frame._replace(pose=None, members=members)
+            is_array = isinstance(part.values, Unmatched)
+            self._arrays.append(part.values if is_array else None)
             if self.camera:
                 self.camera.add(lead.time_ns, frame)
             else:
                 self._spread(frame)
 
     def _spread(self, frame: Frame) -> None:
-        """Deliver a frame, or its members with its camera."""
+        """Deliver a frame that has its camera. An array gives one for each name."""
         if self._travel:
             self._travel.start()
-        shared: dict[str, Any] = {"camera": frame.camera, "fixed_frame_id": frame.fixed_frame_id}
-        members = [one._replace(fault=one.fault or frame.fault, **shared) for one in frame.members]
-        self._deliver(members or [frame])
+        if not (waiting := self._arrays.popleft()):
+            self._deliver([frame], None)
+            return
+        follower, array = waiting
+        fault = frame.fault if array.found else NO_REASON
+
+        def member(part: Part) -> Frame:
+            return frame._replace(
+                pose=part.values,
+                features=part.quality if self._takes_quality else frame.features,
+                fault=fault or part.fault,
+                covariance=part.covariance,
+            )
+
+        parts = follower.follow(array._replace(found=[]) if fault else array, frame.camera)
+        seen = [Seen(one.label, member(one.part)) for one in follower.candidates(array)]
+        self._deliver(list(map(member, parts)), seen if len(self._types) == 1 else None)

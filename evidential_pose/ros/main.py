@@ -35,8 +35,11 @@ def _serve(signals: list[int]) -> None:
         executor = SingleThreadedExecutor()
         executor.add_node(node)
         try:
-            while not signals:  # The heartbeat wakes this loop.
-                executor.spin_once()
+            while not signals and node.context.ok():  # The heartbeat wakes this loop.
+                try:
+                    executor.spin_once()
+                except Exception as error:  # Even rclpy's own services raise on a bad request.
+                    node.survive(error)
         finally:
             node.hand_over(Reason(Kind.SHUTDOWN, "the node has stopped"), bool(signals))
             node.destroy_node()

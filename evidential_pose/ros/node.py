@@ -1,6 +1,5 @@
 """The evidential_pose node."""
 
-import re
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -14,14 +13,18 @@ from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import OutputError, SettingsError
 from evidential_pose.estimates import Estimate
 from evidential_pose.frames import Frame
+from evidential_pose.messages.detections import DETECTIONS, class_of
+from evidential_pose.messages.handoff import Tracked, detections
 from evidential_pose.model.file import load_model
 from evidential_pose.model.manifest import CAVEATS
 from evidential_pose.predictor import Predictor
 from evidential_pose.reasons import Kind, Reason
-from evidential_pose.ros.channel import Channel, Outputs, flags_up
+from evidential_pose.ros.channel import Channel
 from evidential_pose.ros.inputs import Inputs
+from evidential_pose.ros.objects import Seen
+from evidential_pose.ros.outputs import OUTPUT_DEPTH, Outputs, flags_up
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
-from evidential_pose.ros.runtime import HEARTBEAT
+from evidential_pose.ros.runtime import HEARTBEAT, is_installed, lean_publisher
 from evidential_pose.ros.state_file import StateFile
 
 
@@ -34,7 +37,10 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         has_planar = declare_fixed(
             self, "planar_output", False, "Make the outputs fit a planar filter."
         )
-        outputs = [Outputs(self, name, has_planar) for name in names or [""]]
+        tf_child = declare_fixed(self, "tf_child", "", "Accepted poses go on /tf by this name.")
+        outputs = [Outputs(self, name, has_planar, tf_child.lstrip("/")) for name in names or [""]]
+        if len({one.prefix for one in outputs}) < len(outputs):
+            raise SettingsError("object_names must differ in their letters and digits")
         with flags_up(outputs):
             self._start(names, outputs)
 
@@ -46,10 +52,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
                 "no model is set; start with `-p model:=FILE` or `model:=untrained`"
             )
         settings, domain = declare_settings(self), self.context.get_domain_id()
-        state_files = [
-            StateFile(f"{self.get_fully_qualified_name()}/{one.name}", domain, settings.latch)
-            for one in outputs
-        ]
+        state_files = [StateFile(one.full_name, domain, settings.latch) for one in outputs]
         if any(state_file.kept.switched_on for state_file in state_files):
             self.set_parameters([Parameter("latch", value=True)])
             settings = settings.updated({"latch": True})
@@ -57,6 +60,14 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         predictors = [first, *(first.sibling() for _ in outputs[1:])]
         inputs = first.model.manifest.inputs
         self._inputs = Inputs(self, inputs, names, self._on_frames, self._on_missed)
+        if taken := {one.tf_child for one in outputs} & {
+            inputs.frame_id or None,
+            *self._inputs.frames_read,
+        }:
+            raise SettingsError(f"tf_child cannot be {taken.pop()}, which is a frame of the input")
+        self._objects = None
+        if is_installed(DETECTIONS):
+            self._objects = lean_publisher(self, DETECTIONS, "~/objects", OUTPUT_DEPTH)
         self._channels = [
             Channel(self, *parts, self._inputs, partial(self._inputs.reset, slot))
             for slot, parts in enumerate(zip(outputs, predictors, state_files, strict=True))
@@ -74,10 +85,15 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def _object_names(self) -> list[str]:
         meaning = "Several objects of one array, joined by commas: each an id, a class or CLASS_N."
-        names = declare_fixed(self, "object_names", "", meaning).replace(",", " ").split()
-        if len(set(names)) < len(names) or not all(re.fullmatch(r"\w+", n, re.A) for n in names):
-            raise SettingsError("object_names must differ, and have only letters, digits and _")
-        return names
+        return declare_fixed(self, "object_names", "", meaning).replace(",", " ").split()
+
+    def survive(self, error: Exception) -> Reason:
+        """Raise every flag for an error that nothing expected, and say what it was."""
+        fault = Reason(Kind.FAULT, f"{type(error).__name__}: {error}")
+        self.get_logger().error(str(fault), throttle_duration_sec=5.0)
+        for channel in self._channels:
+            channel.interrupt(fault)
+        return fault
 
     def hand_over(self, cause: Reason, was_asked: bool) -> None:
         """Leave every flag up for good, and wait briefly until listeners have them."""
@@ -86,23 +102,34 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         for channel in self._channels:
             channel.wait_until_heard()
 
-    def _on_frames(self, frames: Sequence[Frame]) -> None:
-        """Take one message's frames, one for each object."""
-        start, sent_ns = time.monotonic(), frames[0].sent_ns
+    def _on_frames(self, frames: Sequence[Frame], seen: Sequence[Seen] | None) -> None:
+        """Take one message's frames, one for each name, and its detections if it is an array."""
+        start, lead, first = time.monotonic(), frames[0], self._channels[0]
         pairs = [
             (c, frame) for c, frame in zip(self._channels, frames, strict=True) if c.wants(frame)
         ]
         try:
-            now_ns, waited = self.get_clock().now().nanoseconds, start - sent_ns / NS_PER_SECOND
+            now_ns = self.get_clock().now().nanoseconds
+            waited = start - lead.sent_ns / NS_PER_SECOND
+            if pairs and seen is not None and not first.outputs.name:
+                first.objects.update(lead, seen, now_ns, waited)
             estimates = [c.predictor.update(frame, now_ns, waited=waited) for c, frame in pairs]
         except Exception as error:  # The flag must go up and stay heard, whatever broke.
-            fault = Reason(Kind.FAULT, f"{type(error).__name__}: {error}")
-            self.get_logger().error(str(fault), throttle_duration_sec=5.0)
+            fault = self.survive(error)
             estimates = [Estimate(frame.stamp_ns, 1.0, fault) for _, frame in pairs]
-            for channel, _ in pairs:
-                channel.predictor.interrupt(fault)
         for (channel, _), estimate in zip(pairs, estimates, strict=True):
-            channel.publish(estimate, sent_ns, time.monotonic() - start)
+            channel.publish(estimate, lead.sent_ns, time.monotonic() - start)
+        if pairs and seen is not None and self._objects and self._objects.get_subscription_count():
+            frame_id = lead.fixed_frame_id or lead.frame_id
+            self._objects.publish(detections(lead.stamp_ns, frame_id, self._tracked()))
+
+    def _tracked(self) -> list[Tracked]:
+        if not self._channels[0].outputs.name:
+            return self._channels[0].objects.tracked()
+        named = [
+            Tracked(c.outputs.name, class_of(c.outputs.name), c.current) for c in self._channels
+        ]
+        return [one for one in named if one.estimate.pose is not None]
 
     def _on_missed(self, messages: int) -> None:
         for channel in self._channels:
@@ -113,6 +140,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         delay = self._inputs.delay()
         for channel in self._channels:
             channel.predictor.supervisor.freshness.configure(delay=delay)
+            channel.objects.allow(delay)
             channel.beat()
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:

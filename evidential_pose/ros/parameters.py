@@ -1,13 +1,15 @@
 """Takeover settings as ROS parameters."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.exceptions import NameValidationException
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from evidential_pose.errors import SettingsError
+from evidential_pose.messages.decoders import split_source
 from evidential_pose.settings import TakeoverSettings, Tolerance
 
 ValueT = TypeVar("ValueT", str, bool)
@@ -16,7 +18,33 @@ ValueT = TypeVar("ValueT", str, bool)
 def declare_fixed(node: Node, name: str, default: ValueT, description: str) -> ValueT:
     """Declare a parameter that is read once, at start."""
     descriptor = ParameterDescriptor(description=description, read_only=True, dynamic_typing=True)
-    return type(default)(node.declare_parameter(name, default, descriptor).value)
+    value = _plain(node.declare_parameter(name, default, descriptor).value)
+    if isinstance(default, str):
+        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if value not in (False, True):
+        raise SettingsError(f"{name} cannot be {value!r}; give true or false")
+    return bool(value)
+
+
+class Source(NamedTuple):
+    """Where an input comes from."""
+
+    topic: str
+    """Its full name."""
+    selector: str
+    is_named: bool
+    """Whether a parameter or a remap has set it."""
+
+
+def declare_source(node: Node, role: str) -> Source:
+    """Declare `ROLE_topic`, which may be written as `train` takes it."""
+    default, name = f"input/{role}", f"{role}_topic"
+    topic, selector = split_source(declare_fixed(node, name, "", f"In place of {default}."))
+    try:
+        topic = node.resolve_topic_name(topic or default)
+    except (RuntimeError, ValueError, NameValidationException) as error:
+        raise SettingsError(f"{name} cannot be {topic!r}, which is no topic's name") from error
+    return Source(topic, selector, topic != node.resolve_topic_name(default, only_expand=True))
 
 
 def declare_settings(node: Node) -> TakeoverSettings:
@@ -41,17 +69,21 @@ def with_parameters(
     return settings.updated({p.name: _plain(p.value) for p in parameters if p.name in names})
 
 
-def asked_tolerance(settings: TakeoverSettings, messages: Iterable[Any]) -> Tolerance:
-    """Return the tolerance in force, as changed by Parameter messages named `tolerance.NAME`."""
-    parameters = map(Parameter.from_parameter_msg, messages)
-    return settings.tolerance.updated(
-        {p.name.removeprefix("tolerance."): _plain(p.value) for p in parameters}
-    )
+def asked(messages: Iterable[Any]) -> dict[str, Any]:
+    """Return the values of a request's Parameter messages, by name."""
+    try:
+        return {p.name: _plain(p.value) for p in map(Parameter.from_parameter_msg, messages)}
+    except (TypeError, ValueError) as error:
+        raise SettingsError(f"a parameter cannot be read: {error}") from error
 
 
-def asked_seconds(messages: Iterable[Any]) -> float:
-    """Return the value of the one Parameter message, which is named `seconds`."""
-    values = {p.name: p.value for p in map(Parameter.from_parameter_msg, messages)}
+def asked_tolerance(settings: TakeoverSettings, values: Mapping[str, Any]) -> Tolerance:
+    """Return the tolerance in force, as changed by values named `tolerance.NAME`."""
+    return settings.tolerance.updated({n.removeprefix("tolerance."): v for n, v in values.items()})
+
+
+def asked_seconds(values: Mapping[str, Any]) -> float:
+    """Return the one value, which is named `seconds`."""
     if list(values) != ["seconds"] or not isinstance(values["seconds"], int | float):
         raise SettingsError("give one number, named seconds")
     return float(values["seconds"])

@@ -1,21 +1,24 @@
 """Start and stop rclpy, and hide what differs between its releases."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
 from functools import partial
 from importlib import import_module
 from typing import Any, cast
 
 import rclpy
+from rclpy.exceptions import NameValidationException, ParameterException
 from rclpy.node import Node
 from rclpy.publisher import Publisher
-from rclpy.qos import DurabilityPolicy, QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile
+from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
 
-from evidential_pose.errors import RosError
-from evidential_pose.geometry.tf import Transform
-from evidential_pose.messages.transforms import TF_MESSAGE, static_topics, transforms_of
+from evidential_pose.errors import RosError, SettingsError
+from evidential_pose.geometry.tf import TransformBuffer
+from evidential_pose.messages.transforms import TF_MESSAGE, StaticLinks, static_topics
 
 try:
     from rclpy.event_handler import PublisherEventCallbacks
@@ -27,6 +30,9 @@ HAS_INFO = hasattr(Subscription, "CallbackType")
 HEARTBEAT = 0.1
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+OVERRIDABLE = QoSOverridingOptions(
+    [QoSPolicyKind[name] for name in ("HISTORY", "DEPTH", "RELIABILITY", "DURABILITY")]
+)
 
 
 @contextmanager
@@ -51,10 +57,28 @@ def message_class(name: str) -> Any:
         raise RosError(f"the message type {name} is not installed; install its package") from error
 
 
+@contextmanager
+def _overridable(topic: str, qos: QoSProfile | int) -> Iterator[dict[str, Any]]:
+    """Yield the options that obey `qos_overrides.*`. rclpy writes those into the profile."""
+    profile = QoSProfile(depth=qos) if isinstance(qos, int) else copy(qos)
+    try:
+        yield {"qos_profile": profile, "qos_overriding_options": OVERRIDABLE}
+    except (RuntimeError, ValueError, ParameterException, NameValidationException) as error:
+        raise SettingsError(f"cannot open {topic}: {' '.join(str(error).split())}") from error
+
+
+def is_installed(name: str) -> bool:
+    """Say whether a message type is."""
+    with suppress(RosError):
+        return bool(message_class(name))
+    return False
+
+
 def lean_publisher(node: Node, kind: str, topic: str, qos: QoSProfile | int) -> Publisher:
     """Return a publisher without rclpy's default event handlers, which every spin would poll."""
     events = PublisherEventCallbacks(use_default_callbacks=False)
-    return node.create_publisher(message_class(kind), topic, qos, event_callbacks=events)
+    with _overridable(topic, qos) as options:
+        return node.create_publisher(message_class(kind), topic, event_callbacks=events, **options)
 
 
 def subscribe(
@@ -66,22 +90,16 @@ def subscribe(
 ) -> Subscription:
     """Subscribe with a callback that takes a message and its info, which may be empty."""
     callback = receive if HAS_INFO else lambda message: receive(message, {})
-    return node.create_subscription(message_class(kind), topic, callback, qos)
+    with _overridable(topic, qos) as options:
+        return node.create_subscription(message_class(kind), topic, callback, **options)
 
 
-def listen_to_static(node: Node, topic: str, add: Callable[[Iterable[Transform]], None]) -> None:
-    """Follow the static links of a /tf topic. Those of its namespace overrule the global ones."""
-    own: set[str] = set()
-
-    def receive(is_own: bool, message: Any) -> None:
-        found = list(transforms_of(message, static=True))
-        own.update(link.child for link in found if is_own)
-        add(link for link in found if is_own or link.child not in own)
-
+def listen_to_static(node: Node, topic: str, buffer: TransformBuffer) -> None:
+    """Follow the static links of a /tf topic."""
+    links = StaticLinks(buffer)
     for index, name in enumerate(static_topics(node.resolve_topic_name(topic))):
-        node.create_subscription(
-            message_class(TF_MESSAGE), name, partial(receive, not index), STATIC
-        )
+        receive = partial(links.add, not index)
+        node.create_subscription(message_class(TF_MESSAGE), name, receive, STATIC)
 
 
 def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:

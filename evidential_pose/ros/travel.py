@@ -12,25 +12,25 @@ from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.messages.decoders import ODOMETRY
 from evidential_pose.messages.parts import pose_part
-from evidential_pose.ros.runtime import message_class
+from evidential_pose.ros.parameters import declare_source
+from evidential_pose.ros.runtime import subscribe
 from evidential_pose.takeover.freshness import LEAST_TIMEOUT
-
-TOPIC = "input/odometry"
 
 
 def travel_input(node: Node) -> "Travel | None":
     """Return the input, if its topic is named."""
-    return None if node.resolve_topic_name(TOPIC).endswith(TOPIC) else Travel(node)
+    source = declare_source(node, "odometry")
+    return Travel(node, source.topic) if source.is_named else None
 
 
 class Travel:
     """A localiser such as AMCL speaks only after motion, so it is not due before that."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, topic: str) -> None:
         self._heard, self._furthest = -math.inf, np.full(2, math.inf)
         self._latest = self._start = poses.IDENTITY
         poses.error(self._latest, self._start)  # Compiling it later would stall.
-        node.create_subscription(message_class(ODOMETRY), TOPIC, self._add, qos_profile_sensor_data)
+        subscribe(node, ODOMETRY, topic, qos_profile_sensor_data, self._add)
 
     def start(self) -> None:
         """Measure from here."""
@@ -43,7 +43,7 @@ class Travel:
     def _is_live(self) -> bool:
         return time.monotonic() - self._heard < LEAST_TIMEOUT
 
-    def _add(self, message: Any) -> None:
+    def _add(self, message: Any, _: Any) -> None:
         self._latest, self._heard = np.array(pose_part(message).values), time.monotonic()
         moved = np.linalg.norm(poses.error(self._latest, self._start).reshape(2, 3), axis=1)
         self._furthest = np.maximum(self._furthest, moved)  # NaN stays, and is within nothing.

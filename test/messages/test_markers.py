@@ -52,7 +52,8 @@ def test_the_markers_have_the_geometry_of_the_estimate(read, frame_id):
     np.testing.assert_allclose(rotation_in(box).as_matrix(), poses.matrices(grasp), atol=1e-12)
     arrows = [rotation_in(found[f"axis_{axis}"]).apply([1, 0, 0]) for axis in "xyz"]
     np.testing.assert_allclose(np.transpose(arrows), poses.matrices(estimate.pose), atol=1e-12)
-    assert found["reason"].text.endswith(estimate.reason or "go")
+    assert found["reason"].text.replace("\n", " ").endswith(estimate.reason or "go")
+    assert found["reason"].scale.x > 0
 
 
 def test_a_predicted_bag_has_markers_in_the_colour_of_each_action(tmp_path):

@@ -11,22 +11,13 @@ pytestmark = pytest.mark.ros
 STAMPS, _, ESTIMATE, _, CAMERAS = wrist_run(60, 100)
 
 
-def listen_to_fixed(live, probe):
-    got = []
-    listener = probe.node.create_subscription(
-        live.PoseWithCovarianceStamped, "evidential_pose/pose_fixed", got.append, 1000
-    )
-    probe.wait(lambda heard=listener: probe.hears(heard))
-    return got
-
-
 def test_a_replayed_folder_gives_predicts_numbers_in_the_fixed_frame(
     live, wrist_model_path, wrist_model, tmp_path
 ):
     folder = write_folder(tmp_path / "run", STAMPS, estimate=ESTIMATE, cameras=CAMERAS)
     expected = ep.predict(wrist_model, folder, device="cpu", stream="fixed")
     with live.live_node(wrist_model_path) as probe:
-        got = listen_to_fixed(live, probe)
+        got = probe.listen(live.PoseWithCovarianceStamped, "pose_fixed")
         command = [sys.executable, "-m", "evidential_pose", "replay", folder, "--rate", "4"]
         command += [f"--{role}-topic={probe.namespace}/input/{role}" for role in ("pose", "camera")]
         subprocess.run([*command, "--fixed-frame-id", "base"], check=True, timeout=60)
