@@ -19,14 +19,12 @@ import trimesh
 from PIL import Image
 from timing import print_race, processor, race
 
-from evidential_pose.core.depth.fit import DepthFit, Outcome
+import evidential_pose as ep
 from evidential_pose.core.depth.mesh import load_mesh, sample_surface
 from evidential_pose.core.depth.view import view_of
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.rotations import pose_in
-from evidential_pose.model.untrained import TAILS
 from evidential_pose.simulation.depth import box_mesh, posed, render, sensed
-from evidential_pose.takeover.risk import RiskModel
 
 POSE = ("x", "y", "z", "qx", "qy", "qz", "qw")
 TOLERANCES = ((0.02, 0.17), (0.01, 0.1))
@@ -37,17 +35,17 @@ REACHES = (0.05, 0.02, 0.008)
 @cache
 def product(mesh, tolerance):
     """Return a function from a first look to (pose, covariance, accepted)."""
-    fitter, risk_of = DepthFit(load_mesh(mesh)), RiskModel(TAILS)
-    box = np.diag(1 / np.repeat(tolerance, 3))
+    settings = ep.TakeoverSettings(
+        tolerance=ep.Tolerance(half_widths=np.repeat(tolerance, 3).tolist())
+    )
+    predictor = ep.Predictor(ep.load_model("untrained"), settings, mesh=mesh)
 
     def look(depth, camera_matrix, given):
-        position, prior = given[:3], 0.1**2 * np.eye(6)
-        prior[:3, :3] = 0.018**2 * (position @ position) * np.eye(3)
-        prior[:3, :3] += (0.075**2 - 0.018**2) * np.outer(position, position)
-        fit = fitter.fit(given, prior, depth, camera_matrix)
-        total = fit.covariance + fit.bias
-        risk = risk_of(box, poses.covariance_in_body(total, fit.pose)).risk[0]
-        return fit.pose, total, fit.outcome is not Outcome.CONTRADICTED and risk <= 0.05
+        predictor.reset()
+        predictor.acknowledge()  # The cases share no set-up.
+        frame = ep.Frame(10**9, given.tolist(), depth=depth, camera_matrix=camera_matrix)
+        found = predictor.update(frame)
+        return given if found.pose is None else found.pose, found.covariance, not found.takeover
 
     return look
 

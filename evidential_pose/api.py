@@ -4,17 +4,19 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from evidential_pose.core.engines import resolve_device
 from evidential_pose.errors import RecordingError
 from evidential_pose.estimates import Estimates, Stream
 from evidential_pose.files import PathLike
 from evidential_pose.frames import Frames
+from evidential_pose.geometry.symmetry import Symmetry
 from evidential_pose.model.file import Model
 from evidential_pose.model.inputs import Sources
 from evidential_pose.predictor import Predictor
 from evidential_pose.recordings import Recording, read_recording
+from evidential_pose.recordings.recording import DEPTH
 from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance, TrainingSettings
 
 if TYPE_CHECKING:
@@ -40,6 +42,29 @@ def _told(recording: Recording) -> Recording:
     return recording
 
 
+def _has_depth_reference(sources: Sources | None) -> bool:
+    return bool(sources and sources.reference == DEPTH)
+
+
+def _read(
+    path: Path,
+    sources: Sources | None,
+    mesh: str | Path | None,
+    mesh_scale: float,
+    symmetries: Sequence[Symmetry],
+    **options: Any,
+) -> Recording:
+    """Read a recording with its reference, which may be the depth."""
+    if not _has_depth_reference(sources):
+        return read_recording(path, sources, for_mesh=bool(mesh), **options)
+    if not mesh:
+        raise RecordingError("--reference depth needs the part's mesh; name it with --mesh")
+    from evidential_pose.learning.depth_reference import with_depth_reference
+
+    recording = read_recording(path, sources, reference=False, for_mesh=True, **options)
+    return with_depth_reference(recording, mesh, mesh_scale, symmetries)
+
+
 def train(
     recordings: Recordings,
     settings: TrainingSettings | None = None,
@@ -48,10 +73,13 @@ def train(
     backbone: "PathLike | nn.Module | None" = None,
     device: str = "auto",
     progress: bool = True,
+    mesh: str | Path | None = None,
+    mesh_scale: float = 1.0,
 ) -> Model:
     """Train and calibrate a model on recordings that have a reference pose.
 
     `backbone` is an image network's name on the Hugging Face hub, its folder, or any module.
+    `mesh` is for `Sources(reference="depth")`.
     """
     from tqdm import tqdm
 
@@ -62,8 +90,12 @@ def train(
     if isinstance(backbone, str | os.PathLike):
         name = Path(backbone).resolve().name
     side = settings.image_side(bool(name))
+    if mesh and not _has_depth_reference(sources):
+        logger.warning("training takes the mesh only for --reference depth; give it to the node")
+        mesh, sources = None, sources and sources.model_copy(update={"depth": None})
+    part = mesh, mesh_scale, settings.symmetries
     runs = [
-        _told(read_recording(path, sources, image_size=side, for_backbone=bool(name)))
+        _told(_read(path, sources, *part, image_size=side, for_backbone=bool(name)))
         for path in _paths(recordings)
     ]
     dataset = build_dataset(runs, settings, backbone=name)
@@ -80,12 +112,15 @@ def calibrate(
     *,
     sources: Sources | None = None,
     lineup: LineupSettings | None = None,
+    mesh: str | Path | None = None,
+    mesh_scale: float = 1.0,
 ) -> Model:
     """Return the model with its calibration and threshold refitted to new runs. Needs no torch."""
     from evidential_pose.learning.recalibrate import recalibrated
 
     like = model.manifest.inputs
-    runs = [_told(read_recording(path, sources, like=like)) for path in _paths(recordings)]
+    part = mesh, mesh_scale, like.symmetries
+    runs = [_told(_read(path, sources, *part, like=like)) for path in _paths(recordings)]
     return recalibrated(model, runs, lineup or lineup_for(model))
 
 
@@ -136,11 +171,13 @@ def evaluate(
     from evidential_pose.evaluation.checkup import Checkup
     from evidential_pose.evaluation.scoring import Scoring
 
-    predictor = Predictor(model, settings, device, mesh=mesh, mesh_scale=mesh_scale)
+    # Against the depth's own fit, only what the poses alone support can be scored.
+    served, like = None if _has_depth_reference(sources) else mesh, model.manifest.inputs
+    predictor = Predictor(model, settings, device, mesh=served, mesh_scale=mesh_scale)
     job: Scoring | Checkup | None = None
     tolerance, lineup = predictor.settings.tolerance, lineup or lineup_for(model)
     for path in _paths(recordings):
-        recording = read_recording(path, sources, like=model.manifest.inputs, for_mesh=bool(mesh))
+        recording = _read(path, sources, mesh, mesh_scale, like.symmetries, like=like)
         if job is None:
             job = (
                 Scoring(model, predictor.settings, lineup, model.manifest.inputs.is_relative)

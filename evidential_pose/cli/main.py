@@ -57,6 +57,9 @@ def train(
     features: options.Features = None,
     image: options.Image = None,
     camera: options.Camera = None,
+    mesh: options.Mesh = None,
+    mesh_scale: options.MeshScale = 1.0,
+    depth: options.Depth = None,
     reference: options.Reference = None,
     align: options.Align = None,
     clock_offset: options.ClockOffset = None,
@@ -66,7 +69,9 @@ def train(
     from evidential_pose import Sources, api
     from evidential_pose.settings import TrainingSettings, load_settings
 
-    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
+    sources = Sources(
+        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
+    )
     check_output(output, [*options.files_of(recordings, sources), *filter(None, [config])])
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
     lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
@@ -75,7 +80,15 @@ def train(
     settings = settings.updated(
         {"motion": motion or settings.motion, "pose_of": pose_of or settings.pose_of}
     )
-    model = api.train(recordings, settings, sources=sources, backbone=backbone, device=device)
+    model = api.train(
+        recordings,
+        settings,
+        sources=sources,
+        backbone=backbone,
+        device=device,
+        mesh=mesh,
+        mesh_scale=mesh_scale,
+    )
     model.save(output)
     summary = model.manifest.summary
     print(f"Trained on {summary.frames} frames. Validation chose {summary.choice}. Wrote {output}.")
@@ -90,6 +103,9 @@ def calibrate(
     features: options.Features = None,
     image: options.Image = None,
     camera: options.Camera = None,
+    mesh: options.Mesh = None,
+    mesh_scale: options.MeshScale = 1.0,
+    depth: options.Depth = None,
     reference: options.Reference = None,
     align: options.Align = None,
     clock_offset: options.ClockOffset = None,
@@ -99,11 +115,15 @@ def calibrate(
     from evidential_pose import Sources, api, load_model
 
     loaded = load_model(model)
-    sources = Sources(pose=pose, features=features, image=image, camera=camera, reference=reference)
+    sources = Sources(
+        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
+    )
     remembered = loaded.manifest.inputs.sources
     check_output(output, [model, *options.files_of(recordings, sources, remembered)])
     lineup = options.lineup_settings(api.lineup_for(loaded), align, clock_offset, span)
-    api.calibrate(loaded, recordings, sources=sources, lineup=lineup).save(output)
+    api.calibrate(
+        loaded, recordings, sources=sources, lineup=lineup, mesh=mesh, mesh_scale=mesh_scale
+    ).save(output)
     print(f"Wrote {output}.")
 
 

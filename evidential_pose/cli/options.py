@@ -27,7 +27,10 @@ Camera = Annotated[
 ]
 Reference = Annotated[
     str | None,
-    Option(help="The true pose's topic or FILE[:BODY], or still:CAMERA_POSE for a still object."),
+    Option(
+        help="The true pose's topic or FILE[:BODY], still:CAMERA_POSE for a still object, or "
+        "`depth` with --mesh."
+    ),
 ]
 Mesh = Annotated[
     str | None, Option(help="The part's PLY, OBJ or STL file, to check the poses against depth.")

@@ -23,7 +23,7 @@ from evidential_pose.recordings.alignment.faults import stamp_faults, unit_fault
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.cameras import with_cameras
 from evidential_pose.recordings.depth import depth_sources, with_depth
-from evidential_pose.recordings.recording import STILL, Recording, feature_keys
+from evidential_pose.recordings.recording import DEPTH, STILL, Recording, feature_keys
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.storage import storage_files
 from evidential_pose.recordings.text.folder import DEFAULT_FILES, TextFolder, is_source
@@ -194,6 +194,7 @@ def _choose(
         names.setdefault("features", sources.pose)  # They are of the same detection.
     for role in roles:
         remembered = like and getattr(like.sources, role)
+        remembered = None if (role, remembered) == ("reference", DEPTH) else remembered
         if role not in names and remembered and _is_own(container, remembered.removeprefix(STILL)):
             names[role] = remembered
     for role in sorted(roles, key=lambda role: role == "image"):

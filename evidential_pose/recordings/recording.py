@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from evidential_pose.arrays import Bools, Floats
 from evidential_pose.frames import Frames
 from evidential_pose.model.inputs import Sources
 from evidential_pose.recordings.series import Series
 
 STILL = "still:"
 """Before a reference: it is the pose of a moving camera, and the object stands still."""
+DEPTH = "depth"
+"""As a reference: the poses that the depth confirms."""
 
 
 def feature_keys(names: tuple[str, ...]) -> list[str]:
@@ -39,6 +42,10 @@ class Recording:
     notes: tuple[str, ...] = ()
     """What the user should know about the reading."""
     camera_type: str = ""
+    unconfirmed: Bools | None = None
+    """If the depth is the reference: the frames whose image left their truth open."""
+    reference_bias: Floats | None = None
+    """And the (6,) variances of that reference's own bias, along the parent's axes."""
 
     @property
     def frame_id(self) -> str:

@@ -64,10 +64,13 @@ def align_reference(
     With `relative`, only the motion counts, so the two may be in any worlds and drift apart.
     """
     job = _Job(recording, settings, symmetry or SymmetryGroup(), relative)
-    job.drop_held()
-    truth = job.truth_at(settings.clock_offset)
-    if not job.is_still and job.estimate is not None and "none" not in settings.align:
-        truth = (job.check_motion if relative else job.check)(truth, job.estimate)
+    if recording.unconfirmed is not None:  # Its offset from the poses is their bias, and stays.
+        truth = job.values
+    else:
+        job.drop_held()
+        truth = job.truth_at(settings.clock_offset)
+        if not job.is_still and job.estimate is not None and "none" not in settings.align:
+            truth = (job.check_motion if relative else job.check)(truth, job.estimate)
     if np.isnan(truth).all():
         raise job.no_overlap()
     if job.is_still:
@@ -80,7 +83,7 @@ def align_reference(
         raise RecordingError(
             f"{recording.path} lasts {seconds.max():.1f} s; give a --span within it"
         )
-    if unknown := int(np.isnan(truth[wanted, 0]).sum()):
+    if (unknown := int(np.isnan(truth[wanted, 0]).sum())) and recording.unconfirmed is None:
         bad = int((~usable_poses(job.values)).sum())
         job.notes.append(
             f"{unknown} of {wanted.sum()} frames are left out: they lie outside the reference, in "
