@@ -76,7 +76,13 @@ class Predictor(BasePredictor):
         """Return a sibling for an object of another shape."""
         other = copy(self)
         other._fitter = _fitter_for(self.model, mesh, mesh_scale)
-        return other.sibling()
+        return BasePredictor.sibling(other)
+
+    def sibling(self) -> "Predictor":
+        """One of the same shape also shares what the depth shows of the set-up."""
+        other = super().sibling()
+        other._depth.diagnosis = self._depth.diagnosis
+        return other
 
     @property
     def depth_fit(self) -> Fit | None:

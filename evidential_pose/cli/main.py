@@ -275,6 +275,7 @@ def replay(
     features_topic: Annotated[str, Option(help="Where a folder's features go.")] = "input/features",
     image_topic: Annotated[str, Option(help="Where a folder's images go.")] = "input/image",
     camera_topic: Annotated[str, Option(help="Where a folder's camera goes.")] = "input/camera",
+    depth_topic: Annotated[str, Option(help="Where a folder's depth goes.")] = "input/depth",
     frame_id: Annotated[str, Option(help="The frame of a folder's poses.")] = "",
     fixed_frame_id: Annotated[str, Option(help="The frame of a folder's camera.")] = "",
 ) -> None:
@@ -290,6 +291,7 @@ def replay(
         "features": features_topic,
         "pose": pose_topic,
         "image": image_topic,
+        "depth": depth_topic,
         "reference": "reference",
     }
     require_ros()

@@ -13,6 +13,7 @@ from evidential_pose.errors import SettingsError
 from evidential_pose.frames import Frame
 from evidential_pose.geometry.interpolation import SAME_TIME_NS
 from evidential_pose.geometry.tf import MAX_GAP, TransformBuffer, Unknown, missing_link
+from evidential_pose.messages import cdr
 from evidential_pose.messages.images import camera_intrinsics
 from evidential_pose.messages.parts import Part
 from evidential_pose.model.images import Lens, Pixels
@@ -52,6 +53,19 @@ def lens_of(message: Any, image_topic: str) -> Lens | None:
     return Lens(intrinsics, width, height) if intrinsics else None
 
 
+def serialise_lens(lens: Lens, stamp_ns: int, frame_id: str) -> bytes:
+    """Return the CameraInfo of a camera with no distortion."""
+    data, matrix = cdr.Writer(), _in_pixels(lens, lens.width, lens.height)
+    data.header(stamp_ns, frame_id)
+    data.put("2I", int(lens.height), int(lens.width))
+    data.text("")
+    data.put("I", 0)
+    data.doubles(np.r_[matrix.ravel(), np.eye(3).ravel(), (matrix @ np.eye(3, 4)).ravel()])
+    data.put("6I", *[0] * 6)  # No binning, and the whole image.
+    data.put("?", False)
+    return data.message()
+
+
 def info_topic(depth_topic: str) -> str:
     """Return where ROS's naming puts the CameraInfo of these images."""
     return re.sub(r"[^/]*(/compressed(Depth)?)?$", "camera_info", depth_topic, count=1)
@@ -71,6 +85,10 @@ def _matrix(shot: Shot, lens: Lens) -> Floats:
             f"the depth is {width}x{height}, but its camera_info is of {lens.width:g}x"
             f"{lens.height:g} images; give the depth image's own intrinsics"
         )
+    return _in_pixels(lens, width, height)
+
+
+def _in_pixels(lens: Lens, width: float, height: float) -> Floats:
     fx, fy, cx, cy = np.multiply(lens.intrinsics, [width, height] * 2)
     return np.array([[fx, 0, cx - 0.5], [0, fy, cy - 0.5], [0, 0, 1]])
 
@@ -83,6 +101,8 @@ class DepthJoin:
         self.lens: Lens | None = None
         self.waiting: deque[tuple[int, Frame]] = deque()
         """Frames with their times of arrival."""
+        self.lacks_link = False
+        """Whether TF has ever failed to join the depth's frame to the poses'."""
 
     def ready(self, now_ns: float) -> Iterator[Frame]:
         """Yield the frames that have their depth now, or go on without."""
@@ -111,7 +131,7 @@ class DepthJoin:
             if conflict := self.buffer.conflicts.between(*pair):
                 return frame._replace(fault=Reason(Kind.INVALID, conflict))
             if (steps := self.buffer.chain(*pair, shot.stamp_ns)) is None:
-                problem = missing_link(self.buffer.parents, *pair)
+                self.lacks_link, problem = True, missing_link(self.buffer.parents, *pair)
                 fault = Reason(Kind.UNPAIRED, f"the depth is in {pair[1]!r}, and TF has {problem}")
                 return frame._replace(fault=fault)
             if isinstance(found := self.buffer.lookup(steps, shot.stamp_ns), Unknown):

@@ -5,10 +5,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from evidential_pose.arrays import Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.limits import MAX_IMAGE_SIDE
 from evidential_pose.messages import cdr
 from evidential_pose.messages.decoders import DECODERS
+from evidential_pose.messages.depth import info_topic, serialise_lens
+from evidential_pose.messages.images import CAMERA_INFO
+from evidential_pose.model.images import Lens
 from evidential_pose.recordings.bag import Bag
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.text.folder import TextFolder
@@ -47,23 +51,26 @@ def play(
     if isinstance(container, Bag):
         return Playback(container.types, container.serialised())
     names = {role: name for role in topics if (name := container.default(role, {}))}
-    images = names.pop("image", None)
+    lists = {role: names.pop(role) for role in ("depth", "image") if role in names}
     streams = container.read(names, MAX_IMAGE_SIDE)
     frame_ids = {topics[role]: fixed_frame_id if role == "camera" else frame_id for role in streams}
     types, messages = play_series({topics[role]: v for role, v in streams.items()}, frame_ids)
-    if images:
-        stamps, files = container.image_files(images)
-        pictures = (
-            (
-                topics["image"],
-                stamp,
-                cdr.compressed_image(stamp, frame_id, file.suffix[1:], _bytes(file)),
-            )
-            for stamp, file in zip(stamps.tolist(), files, strict=True)
-        )
-        types[topics["image"]] = cdr.COMPRESSED_IMAGE
-        messages = heapq.merge(messages, pictures, key=lambda message: message[1])
-    return Playback(types, messages)
+    pictures = []
+    for role, name in lists.items():
+        lens = container.lens(name) if role == "depth" else None
+        types[topics[role]] = cdr.COMPRESSED_IMAGE
+        types |= {info_topic(topics[role]): CAMERA_INFO} if lens else {}
+        pictures.append(_play_images(topics[role], *container.image_files(name), frame_id, lens))
+    return Playback(types, heapq.merge(*pictures, messages, key=lambda message: message[1]))
+
+
+def _play_images(
+    topic: str, stamps_ns: Ints, files: list[Path], frame_id: str, lens: Lens | None
+) -> Iterator[tuple[str, int, bytes]]:
+    for stamp, file in zip(stamps_ns.tolist(), files, strict=True):
+        if lens:
+            yield info_topic(topic), stamp, serialise_lens(lens, stamp, frame_id)
+        yield topic, stamp, cdr.compressed_image(stamp, frame_id, file.suffix[1:], _bytes(file))
 
 
 def with_clock(playback: Playback) -> Playback:

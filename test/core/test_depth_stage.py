@@ -98,6 +98,7 @@ def test_a_fault_of_the_set_up_outlasts_a_pick_until_it_is_acknowledged(predicto
     assert not found.is_confirmed and metres_off(found.pose, GIVEN[-1]) < 0.005
     predictor.reset()
     assert predictor.update(frames_of(GIVEN, aside)[0]).reason.startswith("depth: ")
+    assert predictor.sibling().update(frames_of(GIVEN, aside)[0]).reason.startswith("depth: ")
     predictor.acknowledge()
     assert last(predictor, frames_of(GIVEN, DEPTH)[1:]).action == "go"
 

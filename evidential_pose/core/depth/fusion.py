@@ -46,15 +46,14 @@ def fuse(
     """Update a Student-t prior about zero. `pull` is the information times the measured step."""
     through_bias = np.linalg.inv(np.eye(6) + information @ bias)
     information, pull = through_bias @ information, through_bias @ pull
-    precision = np.linalg.inv(prior)
-    step = np.linalg.solve(precision + information, pull)
-    distance = float(step @ precision @ step)
-    # An estimator that is far off where the depth can tell is also far off where it cannot.
-    inflation = max(1.0, (tails.dof + distance / tails.scale) / (tails.dof + 6))
-    root = np.linalg.cholesky(inflation * prior)
+    # Along these axes the prior has a variance of one, and the two sources are independent.
+    root = np.linalg.cholesky(prior)
     ratios, axes = np.linalg.eigh(root.T @ information @ root)
     axes = root @ axes
-    total = axes / (1 + ratios) @ axes.T
+    distance = float(np.square(pull @ axes / (1 + ratios)).sum())
+    # An estimator that is far off where the depth can tell is also far off where it cannot.
+    belief = min(1.0, (tails.dof + 6) / (tails.dof + distance / tails.scale))
+    total = axes / (belief + ratios) @ axes.T
     gain = total @ information
     from_bias = gain @ bias @ gain.T
     step = total @ pull
@@ -62,8 +61,8 @@ def fuse(
     sizes = (step**2 / total.diagonal()).reshape(2, 3).sum(1)
     shortened = step * (sizes / (sizes + AS_GOOD)).repeat(3)
     # Many estimators see this depth too, so the two together are no surer than the better one.
-    covariance = axes / np.maximum(1, ratios) @ axes.T
+    covariance = axes / np.maximum(belief, ratios) @ axes.T
     # Where that is the depth, the step may also be wrong by as much as it falls short of it.
     shortfall = covariance @ pull - shortened
-    covariance += np.outer(shortfall, shortfall)
+    covariance += shortfall[:, None] * shortfall
     return Posterior(shortened, covariance - from_bias, from_bias, np.eye(6) - gain, distance)

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from depth_scenes import (
+    TIGHT,
+    TRUTH,
+    depth_of,
+    estimated,
+    metres_off,
+    write_depth_folder,
+    write_mesh,
+)
+
+import evidential_pose as ep
+from evidential_pose.errors import RecordingError
+from evidential_pose.geometry import poses
+from evidential_pose.learning.depth_reference import with_depth_reference
+from evidential_pose.recordings import read_recording
+
+SOURCES, UNTRAINED = ep.Sources(reference="depth"), ep.load_model("untrained")
+SEEN = depth_of(TRUTH)
+HIDDEN = np.full_like(SEEN, 300)
+
+
+@pytest.fixture
+def mesh(tmp_path):
+    return write_mesh(tmp_path / "box.ply")
+
+
+def test_a_gap_is_bridged_only_where_the_part_has_stayed(tmp_path, mesh):
+    moved = poses.moved(TRUTH, [0.05, 0, 0, 0, 0, 0])
+    depths = [SEEN] * 6 + [HIDDEN] * 6 + [SEEN] * 6 + [HIDDEN] * 8 + [depth_of(moved)] * 6
+    given = np.concatenate([estimated(20), estimated(12, moved)])
+    folder = write_depth_folder(tmp_path / "run", given, depths)
+    found = with_depth_reference(read_recording(folder, for_mesh=True), mesh, 1.0, ())
+    assert metres_off(found.reference.values[:18]).max() < 0.003
+    assert np.flatnonzero(found.unconfirmed).tolist() == list(range(18, 26))
+    assert metres_off(found.reference.values[26:], moved).max() < 0.003
+
+
+def test_evaluate_shows_the_bias_that_the_poses_hide(tmp_path, mesh):
+    folder = write_depth_folder(tmp_path / "run", estimated(30), [SEEN] * 20 + [HIDDEN] * 10)
+    found = ep.evaluate(UNTRAINED, folder, TIGHT, sources=SOURCES, mesh=mesh)
+    assert abs(found.figures["output_error"]["bias"][2]) == pytest.approx(0.025, abs=0.002)
+    assert any("10 that it could not confirm" in warning for warning in found.warnings)
+    with pytest.raises(RecordingError, match="--mesh"):
+        ep.evaluate(UNTRAINED, folder, sources=SOURCES)
+    with pytest.raises(RecordingError, match="confirms no pose"):
+        hidden = write_depth_folder(tmp_path / "hidden", estimated(5), [HIDDEN])
+        ep.evaluate(UNTRAINED, hidden, sources=SOURCES, mesh=mesh)
