@@ -53,16 +53,12 @@ def fuse(
     distance = float(np.square(pull @ axes / (1 + ratios)).sum())
     # An estimator that is far off where the depth can tell is also far off where it cannot.
     belief = min(1.0, (tails.dof + 6) / (tails.dof + distance / tails.scale))
-    total = axes / (belief + ratios) @ axes.T
-    gain = total @ information
-    from_bias = gain @ bias @ gain.T
-    step = total @ pull
-    # A step that the depth's own error explains may mean that the estimator is the better one.
-    sizes = (step**2 / total.diagonal()).reshape(2, 3).sum(1)
-    shortened = step * (sizes / (sizes + AS_GOOD)).repeat(3)
     # Many estimators see this depth too, so the two together are no surer than the better one.
     covariance = axes / np.maximum(belief, ratios) @ axes.T
-    # Where that is the depth, the step may also be wrong by as much as it falls short of it.
-    shortfall = covariance @ pull - shortened
-    covariance += shortfall[:, None] * shortfall
-    return Posterior(shortened, covariance - from_bias, from_bias, np.eye(6) - gain, distance)
+    gain, step = covariance @ information, covariance @ pull
+    from_bias = gain @ bias @ gain.T
+    # A step that the depth's own error explains may mean that the estimator is the better one.
+    sizes = (step**2 / covariance.diagonal()).reshape(2, 3).sum(1)
+    untaken = step * (AS_GOOD / (sizes + AS_GOOD)).repeat(3)
+    covariance += untaken[:, None] * untaken - from_bias
+    return Posterior(step - untaken, covariance, from_bias, np.eye(6) - gain, distance)
