@@ -169,12 +169,14 @@ def evaluate(
 ) -> "Findings":
     """Score a model on recordings, lined up as in training. With no reference, check the camera."""
     from evidential_pose.evaluation.checkup import Checkup
+    from evidential_pose.evaluation.depth import DepthTally
     from evidential_pose.evaluation.scoring import Scoring
 
     # Against the depth's own fit, only what the poses alone support can be scored.
     served, like = None if _has_depth_reference(sources) else mesh, model.manifest.inputs
     predictor = Predictor(model, settings, device, mesh=served, mesh_scale=mesh_scale)
     job: Scoring | Checkup | None = None
+    tally = DepthTally()
     tolerance, lineup = predictor.settings.tolerance, lineup or lineup_for(model)
     for path in _paths(recordings):
         recording = _read(path, sources, mesh, mesh_scale, like.symmetries, like=like)
@@ -186,9 +188,9 @@ def evaluate(
             )
         elif isinstance(job, Checkup) and recording.reference:
             raise RecordingError(f"{path} has a reference, unlike the first; evaluate them apart")
-        job.add(recording, predictor.stream(recording.frames))
+        job.add(recording, tally.count(predictor.stream(recording.frames), recording.unconfirmed))
     assert job
-    return job.result()
+    return tally.added_to(job.result())
 
 
 def evaluate_topic(

@@ -1,4 +1,5 @@
 import csv
+import json
 import shlex
 
 import bags
@@ -108,6 +109,16 @@ def test_inspect_suggests_a_command_that_runs(tmp_path, mesh, capsys, monkeypatc
     )
     rows = list(csv.DictReader((tmp_path / "estimates.csv").read_text().splitlines()))
     assert rows[-1]["confirmed"] == "1" and float(rows[-1]["supported"]) > 0.8
+
+
+def test_the_report_counts_what_is_confirmed_and_contradicted(tmp_path, mesh, capsys):
+    truth, depths = np.tile(TRUTH, (8, 1)), [DEPTH, DEPTH, DEPTH, depth_of()]
+    folder = write_depth_folder(tmp_path / "run", GIVEN, depths, truth)
+    page, data = tmp_path / "report.html", tmp_path / "report.json"
+    words = "evaluate", "untrained", folder, "--mesh", mesh, "--report", page, "--json", data
+    assert run_cli(capsys, *words)[0] == 0
+    assert "75.0% are confirmed and 25.0% contradicted" in page.read_text()
+    assert json.loads(data.read_text())["depth"]["seen_through"] == pytest.approx(0.25, abs=0.02)
 
 
 def test_the_history_is_bounded_and_camera_info_is_found_by_name():

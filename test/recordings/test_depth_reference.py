@@ -42,6 +42,8 @@ def test_evaluate_shows_the_bias_that_the_poses_hide(tmp_path, mesh):
     found = ep.evaluate(UNTRAINED, folder, TIGHT, sources=SOURCES, mesh=mesh)
     assert abs(found.figures["output_error"]["bias"][2]) == pytest.approx(0.025, abs=0.002)
     assert any("10 that it could not confirm" in warning for warning in found.warnings)
+    loose = ep.evaluate(UNTRAINED, folder, sources=SOURCES, mesh=mesh).figures
+    assert loose["missed_when_accepted"] == 0 and loose["missed_when_accepted_at_worst"] >= 1 / 3
     with pytest.raises(RecordingError, match="--mesh"):
         ep.evaluate(UNTRAINED, folder, sources=SOURCES)
     with pytest.raises(RecordingError, match="confirms no pose"):
