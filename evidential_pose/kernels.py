@@ -2,16 +2,24 @@
 
 import hashlib
 import os
+import pickle
+import shutil
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core import caching, compiler, serialize
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+KEPT_DAYS = 30
+"""For which the kernels of another release stay, unused."""
 
 
 def _is_writable(folder: Path) -> bool:
@@ -52,6 +60,46 @@ def _digest(namespace: Mapping[str, Any]) -> str:
     return digest.hexdigest()[:16]
 
 
+@cache
+def _remove_unused(root: Path) -> None:
+    for folder in root.glob("[0-9a-f]" * 16):
+        if time.time() - folder.stat().st_mtime > KEPT_DAYS * 86400:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """One file for each signature, with a checksum. Numba's own cache runs damaged machine code."""
+
+    def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
+        self._folder, self._name = folder, f"{function.__name__}-{function.__code__.co_firstlineno}"
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        key = repr((signature, codegen.magic_tuple(), numba.__version__, sys.version))
+        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        try:
+            data = self._path(signature, context.codegen()).read_bytes()
+        except OSError:
+            return None
+        if hashlib.sha256(data[32:]).digest() != data[:32]:
+            return None
+        with suppress(OSError):
+            os.utime(self._folder)
+        saved_for, parts = pickle.loads(data[32:])
+        return compiler.CompileResult._rebuild(context, *parts) if saved_for == signature else None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:
+            return
+        data = serialize.dumps((signature, result._reduce()))
+        with suppress(OSError):  # What is cut short, or read while written, fails its checksum.
+            _remove_unused(self._folder.parent)
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._path(signature, result.codegen).write_bytes(hashlib.sha256(data).digest() + data)
+
+
 def kernel(function: FunctionT) -> FunctionT:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
     options = {
@@ -62,11 +110,9 @@ def kernel(function: FunctionT) -> FunctionT:
     module = function.__module__
     if module not in _DIGESTS:
         _DIGESTS[module] = _digest(function.__globals__)
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_CACHE / _DIGESTS[module])
-    try:
-        return cast(FunctionT, numba.njit(cache=True, nogil=True, **options)(function))
-    finally:
-        numba.config.CACHE_DIR = theirs
+    compiled = numba.njit(nogil=True, **options)(function)
+    compiled._cache = _Cache(_CACHE / _DIGESTS[module], function)
+    return cast(FunctionT, compiled)
 
 
 @kernel

@@ -1,4 +1,6 @@
 import math
+import os
+import time
 
 import pytest
 from hypothesis import given
@@ -33,3 +35,39 @@ def test_with_no_home_to_write_to_the_kernels_are_still_kept(tmp_path, monkeypat
 @given(st.floats(1e-300, 1e300))
 def test_the_quick_log_is_the_log(x):
     assert kernels.quick_log(x) == pytest.approx(math.log(x), abs=1e-10)
+
+
+def doubled(x):
+    return 2 * x
+
+
+def compiles():
+    """Say whether a new process would compile the kernel."""
+    fresh = kernels.kernel(doubled)
+    assert fresh(21) == 42
+    return bool(fresh.stats.cache_misses)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [lambda data: b"", lambda data: data[:-99], lambda data: data[:500] + bytes(500) + data[1000:]],
+)
+def test_a_damaged_cache_is_compiled_anew(tmp_path, monkeypatch, spoil):
+    monkeypatch.setattr(kernels, "_CACHE", tmp_path)
+    assert (compiles(), compiles()) == (True, False)
+    (file,) = tmp_path.glob("*/*")
+    file.write_bytes(spoil(file.read_bytes()))
+    assert (compiles(), compiles()) == (True, False)
+    file.unlink()
+    file.mkdir()  # As on a full disk, it can be neither read nor written.
+    assert compiles()
+
+
+def test_only_our_own_long_unused_caches_are_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_CACHE", tmp_path)
+    old, recent, foreign = (tmp_path / name for name in ("a" * 16, "b" * 16, "other"))
+    for folder, days in ((old, 40), (recent, 20), (foreign, 40)):
+        folder.mkdir()
+        os.utime(folder, (time.time() - days * 86400,) * 2)
+    assert compiles()
+    assert [folder.exists() for folder in (old, recent, foreign)] == [False, True, True]
