@@ -10,7 +10,7 @@ from rclpy.node import Node
 from rclpy.parameter import Parameter
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.errors import OutputError, SettingsError
+from evidential_pose.errors import ModelError, OutputError, SettingsError
 from evidential_pose.estimates import Estimate
 from evidential_pose.frames import Frame
 from evidential_pose.messages.detections import DETECTIONS, class_of
@@ -56,7 +56,11 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         if any(state_file.kept.switched_on for state_file in state_files):
             self.set_parameters([Parameter("latch", value=True)])
             settings = settings.updated({"latch": True})
-        first = Predictor(load_model(path), settings, device)
+        model = load_model(path)
+        try:
+            first = Predictor(model, settings, device)
+        except ModelError as error:
+            raise ModelError(f"{path}: {error}") from error
         predictors = [first, *(first.sibling() for _ in outputs[1:])]
         inputs = first.model.manifest.inputs
         self._inputs = Inputs(self, inputs, names, self._on_frames, self._on_missed)

@@ -1,9 +1,11 @@
+import dataclasses
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper, numpy_helper
 from scenes import scene
 from support import (
     QUICK,
@@ -19,11 +21,12 @@ from support import (
 
 import evidential_pose as ep
 from evidential_pose.core.engines import resolve_device
+from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.core.engines.torch_graph import TorchGraph
 from evidential_pose.core.parts import track_for
 from evidential_pose.core.validate import Validator
-from evidential_pose.errors import DeviceError
+from evidential_pose.errors import DeviceError, ModelError
 from evidential_pose.simulation import simulate
 
 FRAMES = {
@@ -109,3 +112,83 @@ def test_the_step_stays_on_its_device_and_never_reads_a_value(request, name):
     )
     given = {name: torch.tensor(inputs[name]).to("meta") for name in model.manifest.graph_inputs}
     assert TorchGraph(model.graph, "meta")(given)["point"].shape == (1, 6)
+
+
+UNEVEN = {"pads": [0, 1, 2, 0], "strides": [2, 2]}
+POOL = {"kernel_shape": [3, 3]}
+
+
+@pytest.mark.parametrize(
+    ("operator", "constants", "options"),
+    [
+        ("Conv", [np.ones((2, 2, 3, 3), "f")], UNEVEN),
+        ("Conv", [np.ones((2, 2, 3, 3), "f")], {"auto_pad": "SAME_UPPER", "strides": [2, 2]}),
+        ("Conv", [np.ones((2, 2, 2, 2), "f")], {"auto_pad": "SAME_LOWER"}),
+        ("MaxPool", [], POOL | UNEVEN),
+        ("AveragePool", [], POOL | UNEVEN),
+        ("AveragePool", [], POOL | UNEVEN | {"count_include_pad": 1}),
+        ("Pad", [np.array([0, 0, 1, 0, 0, 0, 2, 3]), np.array(-7, "f")], {}),
+        ("Pad", [np.array([1, 2]), np.array(3, "f"), np.array([-1])], {}),
+        ("Pad", [np.array([0, 0, 1, 0, 0, 0, 2, 3])], {"mode": "reflect"}),
+        ("Pad", [np.array([0, 0, 1, 0, 0, 0, 2, 3])], {"mode": "edge"}),
+    ],
+)
+def test_torch_pads_as_onnx_runtime_does(operator, constants, options):
+    stored = [numpy_helper.from_array(values, f"c{k}") for k, values in enumerate(constants)]
+    node = helper.make_node(operator, ["x", *(one.name for one in stored)], ["y"], **options)
+    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy")
+    graph = helper.make_model(
+        helper.make_graph([node], "one", *ends, stored),
+        opset_imports=[helper.make_opsetid("", 18)],
+        ir_version=9,
+    ).SerializeToString()
+    inputs = {"x": np.random.default_rng(0).normal(-1, 1, (2, 2, 8, 7)).astype("f")}
+    expected = OnnxEngine(graph)(inputs)["y"]
+    np.testing.assert_allclose(TorchEngine(graph, "cpu")(inputs)["y"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("fault", ["torch cannot be imported", "out of memory", "differs", ""])
+def test_a_gpu_that_fails_or_disagrees_leaves_the_work_to_the_cpu(
+    crop_model, monkeypatch, caplog, fault
+):
+    """The torch engine on the CPU stands in for the GPU."""
+
+    class Faulty(TorchEngine):
+        def __init__(self, graph, device, try_half):
+            super().__init__(graph, "cpu")
+            self.device = device
+
+        def __call__(self, inputs):
+            if fault == "out of memory":
+                raise RuntimeError(f"CUDA error: {fault}")
+            self.device = "cpu"
+            found, self.device = super().__call__(inputs), "cuda"
+            return {name: values * (1.1 if fault else 1) for name, values in found.items()}
+
+    monkeypatch.setattr("evidential_pose.core.engines._driver_sees_a_gpu", lambda: True)
+    monkeypatch.setattr("evidential_pose.core.engines.torch_engine.TorchEngine", Faulty)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    if "torch" in fault:
+        monkeypatch.setitem(sys.modules, "torch", None)
+    if not fault:
+        assert ep.Predictor(crop_model, device="cuda").engine.device == "cuda"
+        return
+    assert ep.Predictor(crop_model).engine.device == "cpu"
+    assert fault in caplog.text
+    with pytest.raises(DeviceError, match=fault):
+        ep.Predictor(crop_model, device="cuda")
+
+
+def test_an_absurd_manifest_is_refused(pose_model, tmp_path):
+    def saved(**parts):
+        manifest = pose_model.manifest.model_copy(update=parts)
+        dataclasses.replace(pose_model, manifest=manifest).save(tmp_path / "odd.model")
+        return tmp_path / "odd.model"
+
+    inputs, tracking = pose_model.manifest.inputs, pose_model.manifest.tracking
+    for period in (np.inf, 1e-9, 1e30):
+        with pytest.raises(ModelError, match=r"odd\.model"):
+            ep.load_model(saved(inputs=inputs.model_copy(update={"period": period})))
+    more = tracking.model_copy(update={"spans": tracking.spans + tracking.spans[:1]})
+    with pytest.raises(ModelError, match="does not fit its graph"):
+        ep.Predictor(ep.load_model(saved(tracking=more)))

@@ -1,11 +1,13 @@
 """Run a model's graph: ONNX Runtime on the CPU, which needs no torch, or torch on a GPU."""
 
 import ctypes
+import logging
 import math
 import timeit
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Literal, Protocol
+
+import numpy as np
 
 from evidential_pose.arrays import Arrays
 from evidential_pose.errors import DeviceError, ModelError
@@ -14,6 +16,8 @@ from evidential_pose.model.file import Model
 GPU_FROM = 40_000
 """Numbers in an image. For any smaller input, the CPU is done before a GPU has started."""
 TRIALS = 5
+APART = 0.03
+"""The share of its size by which an output may differ between engines: room for half precision."""
 
 
 class Engine(Protocol):
@@ -50,6 +54,39 @@ class Fastest:
         return self._engines[0](inputs)
 
 
+class Checked:
+    """An engine on the GPU, unless on the first input it fails or disagrees with the CPU's."""
+
+    def __init__(self, on_gpu: Engine, on_cpu: Engine, insists: bool) -> None:
+        self._engine, self._on_cpu, self._insists = on_gpu, on_cpu, insists
+        self.device, self._is_checked = on_gpu.device, False
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        if not self._is_checked:
+            if problem := _disagreement(self._engine, inputs, self._on_cpu(inputs)):
+                _do_without_gpu(problem, self._insists)
+                self._engine, self.device = self._on_cpu, self._on_cpu.device
+            self._is_checked = True
+        return self._engine(inputs)
+
+
+def _disagreement(engine: Engine, inputs: Arrays, expected: Arrays) -> str:
+    try:
+        found = engine(inputs)
+        for name, values in expected.items():
+            if not np.linalg.norm(found[name] - values) <= APART * np.linalg.norm(values) + 1e-9:
+                return f"the GPU's {name} differs from ONNX Runtime's"
+    except Exception as error:  # Those of CUDA and of torch share no narrower base class.
+        return f"the GPU failed ({' '.join(str(error).split())})"
+    return ""
+
+
+def _do_without_gpu(problem: str, insists: bool) -> None:
+    if insists:
+        raise DeviceError(f"the device is cuda, but {problem}; choose auto or cpu")
+    logging.getLogger(__name__).warning("%s, so the CPU serves", problem)
+
+
 def _driver_sees_a_gpu() -> bool:
     """Ask the driver itself, because asking torch costs seconds and 200 MB."""
     try:
@@ -67,15 +104,18 @@ def resolve_device(device: str) -> Literal["cpu", "cuda"]:
         raise DeviceError(f"there is no device {device!r}; choose auto, cpu or cuda")
     if device == "cpu":
         return "cpu"
-    problem = "no NVIDIA GPU was found"
-    if _driver_sees_a_gpu():
+    if not _driver_sees_a_gpu():
+        if device == "cuda":
+            _do_without_gpu("no NVIDIA GPU was found", insists=True)
+        return "cpu"
+    try:
         import torch
-
-        if torch.cuda.is_available():
-            return "cuda"
-        problem = f"torch {torch.__version__} cannot use the GPU"
-    if device == "cuda":
-        raise DeviceError(f"the device is cuda, but {problem}; choose auto or cpu")
+    except (ImportError, OSError) as error:
+        _do_without_gpu(f"torch cannot be imported ({error})", device == "cuda")
+        return "cpu"
+    if torch.cuda.is_available():
+        return "cuda"
+    _do_without_gpu(f"torch {torch.__version__} cannot use the GPU", device == "cuda")
     return "cpu"
 
 
@@ -91,10 +131,13 @@ def open_engine(model: Model, device: str) -> Engine:
     on_cpu = OnnxEngine(model.graph, is_large)
     if (device == "auto" and is_small) or resolve_device(device) == "cpu":
         return on_cpu
-    from evidential_pose.core.engines.torch_engine import TorchEngine
+    try:
+        from evidential_pose.core.engines.torch_engine import TorchEngine
 
-    if device == "cuda":
-        return TorchEngine(model.graph, "cuda", try_half=is_large)
-    with suppress(ModelError):  # A user's network may have an operator that only the CPU runs.
-        return Fastest([on_cpu, TorchEngine(model.graph, "cuda", try_half=is_large)])
-    return on_cpu
+        on_gpu = TorchEngine(model.graph, "cuda", try_half=is_large)
+    # A user's network may have an operator that only the CPU runs, or the GPU be full.
+    except (ImportError, ModelError, RuntimeError) as error:
+        _do_without_gpu(" ".join(str(error).split()), device == "cuda")
+        return on_cpu
+    checked = Checked(on_gpu, on_cpu, insists=device == "cuda")
+    return checked if device == "cuda" else Fastest([on_cpu, checked])

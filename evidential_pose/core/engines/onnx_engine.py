@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from evidential_pose.arrays import Arrays
 from evidential_pose.errors import ModelError
@@ -80,7 +81,13 @@ class _SingleFrame:
 def _run(session: onnxruntime.InferenceSession, inputs: Arrays) -> Arrays:
     feed = {arg.name: np.ascontiguousarray(inputs[arg.name]) for arg in session.get_inputs()}
     names = [arg.name for arg in session.get_outputs()]
-    return dict(zip(names, session.run(names, feed), strict=True))
+    try:
+        return dict(zip(names, session.run(names, feed), strict=True))
+    except InvalidArgument as error:
+        raise ModelError(
+            f"the model's manifest does not fit its graph ({' '.join(str(error).split())}); "
+            "copy it again or train anew"
+        ) from error
 
 
 def _session(graph: bytes, batch: int | None, threads: int) -> onnxruntime.InferenceSession:

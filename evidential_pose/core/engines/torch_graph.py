@@ -67,24 +67,56 @@ def _gemm(a: Tensor, b: Tensor, c: Value = None, **options: float) -> Tensor:
     return alpha * a @ b if c is None else torch.addmm(c, a, b, alpha=alpha, beta=beta)
 
 
-def _pad(x: Tensor, pads: Value, value: Value = None, mode: bytes = b"constant") -> Tensor:
-    """The graphs pad only with zeros."""
-    return functional.pad(x, pads.reshape(2, -1).T[::-1].ravel().tolist(), mode.decode())
+def _pad(
+    x: Tensor, pads: Value, value: Value = None, axes: Value = None, mode: bytes = b"constant"
+) -> Tensor:
+    """`pads` has every axis's start, and then every axis's end."""
+    pairs = np.zeros((x.dim(), 2), np.int64)
+    pairs[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
+    sizes = pairs[::-1].ravel().tolist()
+    if mode != b"constant":  # torch takes those only without the batch and the channels.
+        name = {b"reflect": "reflect", b"edge": "replicate", b"wrap": "circular"}[mode]
+        return functional.pad(x, sizes[: -4 if x.dim() > 2 else -2], name)
+    if not isinstance(value, Tensor):
+        return functional.pad(x, sizes, value=0.0 if value is None else float(value))
+    is_inside = functional.pad(torch.ones_like(x, dtype=torch.bool), sizes)
+    return torch.where(is_inside, functional.pad(x, sizes), value)
+
+
+def _window_pads(x: Tensor, kernel: Value, options: dict[str, Any]) -> tuple[Value, Value]:
+    """Return the even padding that torch's windows take; or none, and the uneven one for `_pad`."""
+    pads = np.reshape(options.get("pads", [0, 0] * len(kernel)), (2, -1))
+    if (auto := options.get("auto_pad", b"")).startswith(b"SAME"):
+        sizes, strides = np.array(x.shape[2:]), np.array(options.get("strides", 1))
+        reach = (np.array(kernel) - 1) * options.get("dilations", 1)
+        total = np.maximum(reach - (sizes - 1) % strides, 0)
+        pads = np.array([total // 2, total - total // 2])[:: 1 if auto == b"SAME_UPPER" else -1]
+    if (pads[0] == pads[1]).all():
+        return pads[0].tolist(), None
+    return 0, np.pad(pads, ((0, 0), (2, 0)))
 
 
 def _conv(x: Tensor, weight: Tensor, bias: Value = None, **options: Any) -> Tensor:
-    strides, pads, dilations, group = map(options.get, ("strides", "pads", "dilations", "group"))
-    pads = (pads or [0, 0])[: x.dim() - 2]
-    convolve = getattr(torch, f"conv{x.dim() - 2}d")
-    return convolve(x, weight, bias, strides or 1, pads, dilations or 1, group or 1)  # type: ignore[no-any-return]
+    strides, dilations, group = map(options.get, ("strides", "dilations", "group"))
+    even, uneven = _window_pads(x, weight.shape[2:], options)
+    x, convolve = x if uneven is None else _pad(x, uneven), getattr(torch, f"conv{x.dim() - 2}d")
+    return convolve(x, weight, bias, strides or 1, even, dilations or 1, group or 1)  # type: ignore[no-any-return]
 
 
 def _pool(x: Tensor, is_max: bool, kernel_shape: Value, **options: Any) -> Value:
-    window = kernel_shape, options.get("strides", 1), options.get("pads", [0, 0])[:2]
-    rounds_up = bool(options.get("ceil_mode"))
+    even, uneven = _window_pads(x, kernel_shape, options)
+    window = kernel_shape, options.get("strides", 1), even
+    rounds_up, counts_pads = (bool(options.get(n)) for n in ("ceil_mode", "count_include_pad"))
     if is_max:
+        x = x if uneven is None else _pad(x, uneven, -np.inf)
         return functional.max_pool2d(x, *window, options.get("dilations", 1), rounds_up)
-    return functional.avg_pool2d(x, *window, rounds_up, bool(options.get("count_include_pad")))
+    if uneven is None:
+        return functional.avg_pool2d(x, *window, rounds_up, counts_pads)
+    mean, inside = (
+        functional.avg_pool2d(_pad(one, uneven), *window, rounds_up)
+        for one in (x, torch.ones_like(x))
+    )
+    return mean if counts_pads else mean / inside
 
 
 def _batch_norm(x: Tensor, *parts: Tensor, epsilon: float = 1e-5, **_: float) -> Tensor:
