@@ -30,7 +30,7 @@ from evidential_pose.ros.parameters import asked, asked_seconds, asked_tolerance
 from evidential_pose.ros.runtime import HEARTBEAT
 from evidential_pose.ros.state_file import StateFile
 from evidential_pose.settings import TakeoverSettings
-from evidential_pose.takeover.freshness import LATENCY
+from evidential_pose.takeover.freshness import LATENCY, OTHER_CLOCK
 from evidential_pose.takeover.supervisor import Answer
 
 DISCOVERY = 5.0
@@ -76,7 +76,8 @@ class Channel:
 
     def wants(self, frame: Frame) -> bool:
         """Say whether a frame is new. An estimator's latency brings old ones after a reset."""
-        longest_ns = (self.predictor.supervisor.freshness.timeout + LATENCY) * NS_PER_SECOND
+        timeout = self.predictor.supervisor.freshness.timeout
+        longest_ns = min(timeout + LATENCY, OTHER_CLOCK) * NS_PER_SECOND
         since_ns, older_ns = frame.sent_ns - self._reset_ns, self._reset_stamp_ns - frame.stamp_ns
         if since_ns < 0 or (since_ns < longest_ns and 0 < older_ns < longest_ns):
             self.publish(Estimate(frame.stamp_ns, 1.0, LATE, frame.frame_id, action="look_again"))
@@ -153,6 +154,8 @@ class Channel:
         self.objects.interrupt(cause, silence if is_there else None)
         if self._latest.pose is None and (is_there or now < self._found_by):
             cause = Reason(Kind.SILENT, detail)  # No part has been in view, which is no fault.
+            if supervisor.flag.reason.kind is Kind.STALE and not supervisor.flag.waiting:
+                supervisor.reset()  # The estimator has come after all.
         elif is_there and now < self._coasts_until and supervisor.may_hide(silence):
             return
         elif is_there and self._inputs.has_stood(supervisor.stride):

@@ -39,12 +39,13 @@ class Source(NamedTuple):
 def declare_source(node: Node, role: str) -> Source:
     """Declare `ROLE_topic`, which may be written as `train` takes it."""
     default, name = f"input/{role}", f"{role}_topic"
-    topic, selector = split_source(declare_fixed(node, name, "", f"In place of {default}."))
+    given, selector = split_source(declare_fixed(node, name, "", f"In place of {default}."))
     try:
-        topic = node.resolve_topic_name(topic or default)
+        topic = node.resolve_topic_name(given or default)
     except (RuntimeError, ValueError, NameValidationException) as error:
-        raise SettingsError(f"{name} cannot be {topic!r}, which is no topic's name") from error
-    return Source(topic, selector, topic != node.resolve_topic_name(default, only_expand=True))
+        raise SettingsError(f"{name} cannot be {given!r}, which is no topic's name") from error
+    is_remapped = topic != node.resolve_topic_name(default, only_expand=True)
+    return Source(topic, selector, bool(given) or is_remapped)
 
 
 def declare_settings(node: Node) -> TakeoverSettings:

@@ -6,6 +6,7 @@ from support import PERIOD_NS, PRECISE, assert_same_matrices, frames_of, white_r
 import evidential_pose as ep
 from evidential_pose.geometry import poses
 from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY, ArrayFollower
+from evidential_pose.ros.objects import MAX_OBJECTS, Objects, Seen
 
 AT = np.array([0, 0, 1.0, 0, 0, 0, 1])
 
@@ -59,3 +60,49 @@ def test_siblings_share_one_engine_and_give_what_each_would_alone(precise_model)
         alone = ep.Predictor(precise_model).run(frames_of(stream))
         np.testing.assert_allclose(found.pose, alone.poses[-1], atol=1e-6)
         assert_same_matrices(found.covariance, alone.covariance[-1])
+
+
+def test_cans_are_told_apart_after_the_wrist_has_moved_by_their_distance_unseen():
+    follower, cans = ArrayFollower(["can_1", "can_2"], POSE_ARRAY), [AT, AT + 0.12 * np.eye(7)[0]]
+    for row, x in [*((row, 0) for row in range(10)), (20, 0.12)]:
+        camera = poses.IDENTITY + x * np.eye(7)[0]
+        array = follower.read(
+            pose_array(row * PERIOD_NS, poses.compose(poses.inverse(camera), cans))
+        )
+        parts = follower.follow(array, camera)
+    np.testing.assert_allclose([poses.compose(camera, part.values) for part in parts], cans)
+
+
+def objects_after(messages):
+    """`messages` holds each one's (label, x) pairs."""
+    objects = Objects(ep.Predictor(ep.load_model("untrained")))
+    rng, history = np.random.default_rng(0), []
+    for row, found in enumerate(messages):
+        frame = ep.Frame(row * PERIOD_NS)
+        places = (
+            poses.moved(AT + x * np.eye(7)[0], PRECISE * rng.standard_normal(6)) for _, x in found
+        )
+        seen = [
+            Seen(one[0], frame._replace(pose=at.tolist()))
+            for one, at in zip(found, places, strict=True)
+        ]
+        objects.update(frame, seen, None, 0.0)
+        history.append({one.id: round(one.estimate.pose[0], 2) for one in objects.tracked()})
+    return objects, history
+
+
+def test_an_id_does_not_pass_to_the_part_that_a_pick_uncovers():
+    _, history = objects_after(
+        [[("can", 0), ("can", 0.3)]] * 10
+        + [[("can", 0.3)]] * 3
+        + [[("can", 0.3), ("can", 0.04)]] * 10
+    )
+    assert history[9] == {"1": 0, "2": 0.3}
+    assert history[-1].keys() == {"2", "3"}
+
+
+def test_objects_beyond_the_limit_wait_and_several_classes_have_no_safest():
+    objects, history = objects_after([[("can", 0.1 * k) for k in range(MAX_OBJECTS + 5)]] * 3)
+    assert sorted(history[-1].values()) == pytest.approx(0.1 * np.arange(MAX_OBJECTS), abs=0.011)
+    assert objects.ask(ep.Tolerance(), "")
+    assert not objects_after([[("can", 0), ("box", 0.3)]] * 3)[0].ask(ep.Tolerance(), "")

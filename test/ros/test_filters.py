@@ -4,15 +4,9 @@ import numpy as np
 import pytest
 
 import evidential_pose as ep
+from evidential_pose.messages.outputs import safe_to_rotate
 
 pytestmark = pytest.mark.ros
-
-
-def listen(probe, kind, topic):
-    got = []
-    listener = probe.node.create_subscription(kind, f"evidential_pose/{topic}", got.append, 1000)
-    probe.wait(lambda heard=listener: probe.hears(heard))
-    return got
 
 
 def test_the_twist_is_predicts(live, odometry_model_path, odometry_model, drive):
@@ -21,7 +15,7 @@ def test_the_twist_is_predicts(live, odometry_model_path, odometry_model, drive)
 
     frames = drive.odometry.select(slice(40))
     with live.live_node(odometry_model_path, input_timeout=60) as probe:
-        twists = listen(probe, TwistWithCovarianceStamped, "twist")
+        twists = probe.listen(TwistWithCovarianceStamped, "twist")
         publisher = probe.publisher(Odometry, "input/pose")
         for frame in frames:
             message = live.pose_message(frame.stamp_ns, frame.pose, "odom", Odometry)
@@ -32,7 +26,10 @@ def test_the_twist_is_predicts(live, odometry_model_path, odometry_model, drive)
     assert twists[-1].header.frame_id == "base_link"
     assert (last.twist.linear.x, last.twist.angular.z) == pytest.approx(expected.twists[-1, [0, 5]])
     np.testing.assert_allclose(
-        last.covariance, expected.twist_covariance[-1].ravel(), rtol=1e-3, atol=1e-12
+        last.covariance,
+        safe_to_rotate(expected.twist_covariance[-1]).ravel(),
+        rtol=1e-3,
+        atol=1e-12,
     )
 
 
@@ -44,7 +41,7 @@ def test_a_localiser_is_fused_and_is_not_due_until_the_robot_has_moved(
     frames, place = drive.localiser.select(slice(30)), [5.0, 0, 0, 0, 0, 0, 1]
     options = {"input_timeout": 0.5, "max_age": ".inf", "tolerance.half_widths": [0.3] * 6}
     with live.live_node(localiser_model_path, "-r", "input/odometry:=odom", **options) as probe:
-        fused = listen(probe, live.PoseWithCovarianceStamped, "pose_fusion")
+        fused = probe.listen(live.PoseWithCovarianceStamped, "pose_fusion")
         wheels = probe.publisher(Odometry, "odom")
         probe.node.create_timer(
             0.02, lambda: wheels.publish(live.pose_message(0, place, kind=Odometry))
@@ -62,4 +59,6 @@ def test_a_localiser_is_fused_and_is_not_due_until_the_robot_has_moved(
         place[0] += 0.5
         probe.wait(lambda: probe.takeover and probe.reasons[-1].startswith("stale"))
     expected = ep.Predictor(localiser_model).run(frames, "fusion").covariance[-1]
-    np.testing.assert_allclose(fused[-1].pose.covariance, expected.ravel(), rtol=1e-3, atol=1e-12)
+    np.testing.assert_allclose(
+        fused[-1].pose.covariance, safe_to_rotate(expected).ravel(), rtol=1e-3, atol=1e-12
+    )

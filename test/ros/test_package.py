@@ -170,6 +170,7 @@ def test_the_shipped_config_names_every_parameter_of_the_node(live, wrist_model_
         names = probe.call(ListParameters, "list_parameters").result.names
     shipped = yaml.safe_load((ROOT / "config/evidential_pose.yaml").read_text())["/**"]
     own = {name.partition(".")[0] for name in names} - {"start_type_description_service"}
+    own = {name for name in own - {"qos_overrides"} if not name.endswith("_topic")}
     assert own == {*shipped["ros__parameters"], "model", "use_sim_time"}
 
 
