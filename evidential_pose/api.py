@@ -170,6 +170,7 @@ def evaluate(
     """Score a model on recordings, lined up as in training. With no reference, check the camera."""
     from evidential_pose.evaluation.checkup import Checkup
     from evidential_pose.evaluation.depth import DepthTally
+    from evidential_pose.evaluation.picks import PickScoring
     from evidential_pose.evaluation.scoring import Scoring
 
     # Against the depth's own fit, only what the poses alone support can be scored.
@@ -181,8 +182,9 @@ def evaluate(
     for path in _paths(recordings):
         recording = _read(path, sources, mesh, mesh_scale, like.symmetries, like=like)
         if job is None:
+            picks = None if like.is_relative else PickScoring(predictor, watch)
             job = (
-                Scoring(model, predictor.settings, lineup, model.manifest.inputs.is_relative)
+                Scoring(model, predictor.settings, lineup, like.is_relative, picks)
                 if recording.reference
                 else Checkup(model, tolerance)
             )

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import Literal
 
-Action = Literal["go", "look_again", "call_person"]
+Action = Literal["go", "look_again", "call_person", "idle"]
 
 
 class Kind(Enum):
@@ -94,6 +94,7 @@ class Reason(str):
 
 
 NO_REASON = Reason(Kind.NONE, "")
+STARTING = Reason(Kind.STARTING, "no good estimate yet")
 
 
 def action_for(reason: str) -> Action:

@@ -54,6 +54,8 @@ class Prediction(Published):
     fault_size: float  # In metres.
     speeds: Floats2  # Metres and radians in a second.
     stride: Floats2  # And from one pose of a robot to the next.
+    age: float  # Seconds since the track began, and its poses.
+    count: int
     in_step: bool  # A robot's pose is one ordinary step from the last, however late.
     is_usable: bool
     is_confirmed: bool  # The depth shows the part here, and has refined the pose.

@@ -15,7 +15,6 @@ from evidential_pose.takeover.threshold import PastMisses
 
 SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
 LEVELS = (0.01, 0.05, 0.1, 0.2)
-USEFUL = 0.5
 TITLE = "Frames accepted (and of those, missed) at other thresholds, before hysteresis and jumps:"
 
 
@@ -37,10 +36,11 @@ def tabulate(model: Model, sample: Sample, tolerance: Tolerance) -> list[dict[st
     for scale in SCALES:
         widths = [float(f"{scale * width:.6g}") for width in tolerance.half_widths]
         box = Box(tolerance.updated({"half_widths": widths}), free_axis)
-        past, missed = PastMisses(model.holdout, risk_of, box), box.misses(sample.errors)
+        past, missed = PastMisses(model.holdout, None, risk_of, box), box.misses(sample.errors)
         risks = risk_of.in_box(box, sample.covariances, sample.poses)
         for level in sorted({*LEVELS, tolerance.max_risk}):
-            accepted = risks.risk <= list(map(past.threshold(level).limit, risks.sizes))
+            limits = past.threshold(level)
+            accepted = (risks.risk <= limits.risk) & (risks.sizes <= limits.size)
             rows.append(
                 {
                     "scale": scale,
@@ -66,14 +66,9 @@ def grid(rows: list[dict[str, Any]]) -> list[list[str]]:
     return lines
 
 
-def suggestion(rows: list[dict[str, Any]], tolerance: Tolerance) -> str:
-    """Return a parameter file with the tightest tolerance that accepts half the frames safely."""
-    kept = [r for r in rows if r["max_risk"] == tolerance.max_risk >= r["missed_when_accepted"]]
-    best = next((row for row in kept if row["accepted"] >= USEFUL), None)
-    if best is None:
-        return "# No tolerance in the table accepts half the frames within max_risk.\n"
-    widths = [math.inf if width is None else width for width in best["half_widths"]]
-    values = tolerance.updated({"half_widths": widths}).model_dump()
+def suggestion(tolerance: Tolerance) -> str:
+    """Return a parameter file with the tolerance that was evaluated."""
+    values = tolerance.model_dump(mode="python")
     if not np.any(values["fixed_covariance"]):
         del values["fixed_covariance"]
     text = yaml.safe_dump(
@@ -81,4 +76,4 @@ def suggestion(rows: list[dict[str, Any]], tolerance: Tolerance) -> str:
         default_flow_style=None,
         sort_keys=False,
     )
-    return f"# Accepts {best['accepted']:.0%} of frames, if your grasp allows this much.\n{text}"
+    return f"# The tolerance that was evaluated, as the node takes it.\n{text}"

@@ -73,7 +73,7 @@ class Evaluation(Findings):
 
     def suggested_parameters(self) -> str:
         """Return a parameter file for the node."""
-        return choices.suggestion(self.figures["thresholds"], self.tolerance)
+        return choices.suggestion(self.tolerance)
 
     def _charts(self) -> Mapping[str, bytes]:
         from evidential_pose.evaluation.plots import charts

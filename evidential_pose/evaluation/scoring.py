@@ -13,11 +13,12 @@ from evidential_pose.evaluation.evaluation import Evaluation
 from evidential_pose.evaluation.fused import Fused
 from evidential_pose.evaluation.metrics import figures
 from evidential_pose.evaluation.motion import Journey, horizons
+from evidential_pose.evaluation.picks import PickScoring
 from evidential_pose.evaluation.scored import Scored, concatenate, end_to_end, score_frames
 from evidential_pose.evaluation.verdict import judge
 from evidential_pose.frames import Frames
 from evidential_pose.geometry.planar import EVERY_AXIS, PLANE, is_planar, only_on
-from evidential_pose.geometry.poses import covariance_in_body
+from evidential_pose.geometry.poses import compose, covariance_in_body, error, moved
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.file import Model
 from evidential_pose.model.manifest import CAVEATS, Caveat
@@ -27,6 +28,8 @@ from evidential_pose.recordings.alignment.reference import align_reference
 from evidential_pose.settings import LineupSettings, TakeoverSettings
 from evidential_pose.takeover.box import Box
 
+STEADIED = 4
+"""Frames on each side, of the running median of the truth in the fixed frame."""
 SAMPLED = 2000
 """About this many frames of the first recording go into the table of thresholds."""
 
@@ -40,7 +43,10 @@ class Scoring:
         settings: TakeoverSettings,
         lineup: LineupSettings,
         relative: bool,
+        picks: PickScoring | None = None,
     ) -> None:
+        self._picks = picks
+        self._fixed: Fused | None = None
         self._model, self._tolerance, self._lineup = model, settings.tolerance, lineup
         self._horizon, self._relative = settings.fusion_horizon, relative
         self._axes: tuple[int, ...] = ()
@@ -67,6 +73,9 @@ class Scoring:
             notes.append("it was trained on, so these figures flatter the model")
             self._trained_on = True
         frames, box = recording.frames, Box(self._tolerance, self._symmetry.free_axis)
+        if self._picks:
+            self._picks.add(frames, truth)
+        placed = self._placed(frames, truth)
         if self._relative:
             self._journeys.append(Journey(frames, Estimates.joined(chunks, len(frames)), truth))
             whole, frames, truth = self._journeys[-1].as_poses()
@@ -80,6 +89,8 @@ class Scoring:
             parts.append(score_frames(estimates, *beside, box, self._symmetry, self._axes))
             for stream, fused in self._fused.items():
                 fused.add(estimates.in_stream(stream), truth[rows])
+            if self._fixed and placed is not None:
+                self._fixed.add(estimates.in_stream("fixed"), placed[rows])
             self._sample(estimates, np.flatnonzero(np.isfinite(truth[rows, 0])), parts[-1])
             reason, fault = estimates.reasons[-1], camera_fault(estimates) or fault
         scored = concatenate(parts)
@@ -90,6 +101,19 @@ class Scoring:
         self._names.append(str(recording.path))
         self._parts.append(scored)
         self._warnings += [f"{recording.path}: {note}" for note in notes]
+
+    def _placed(self, frames: Frames, truth: Floats) -> Floats | None:
+        """Return the truth in the fixed frame, without the shaking of the camera's poses."""
+        if not (self._model and self._model.manifest.inputs.takes_camera) or frames.cameras is None:
+            return None
+        self._fixed = self._fixed or Fused(1, self._axes, self._symmetry)
+        placed = compose(frames.cameras, truth)
+        known = placed[(rows := np.flatnonzero(np.isfinite(placed[:, 0])))]
+        near = (np.arange(len(rows)) + np.arange(-STEADIED, STEADIED + 1)[:, None]).clip(
+            0, len(rows) - 1
+        )
+        placed[rows] = moved(known, np.median(error(known[near], known), 0))
+        return placed
 
     def _begin(self, recording: Recording, supplied: Sequence[int]) -> None:
         given, inputs = recording.frames.poses, self._model and self._model.manifest.inputs
@@ -123,6 +147,8 @@ class Scoring:
             raise RecordingError(self._warnings[-1])
         constant, max_risk = self._constant(scored), self._tolerance.max_risk
         found = figures(scored, constant, max_risk, self._axes)
+        found["picks"] = self._picks and self._picks.figures()
+        found["fixed_coverage"] = self._fixed and self._fixed.figures()["coverage"].get("1")
         found["own"] = self._model and found["own"]
         found["fused"] = {stream: fused.figures() for stream, fused in self._fused.items()}
         found["horizons"] = horizons(self._journeys, self._axes) if self._journeys else []

@@ -27,13 +27,17 @@ def judge(
     f: dict[str, Any], max_risk: float, trained_on: bool, caveats: Collection[Caveat]
 ) -> Verdict:
     """Return the verdict on the figures of `metrics.figures`."""
+    picks = f["picks"]
     points = [
+        *_for_picks(picks, max_risk),
         f"The 95% ellipsoid holds the truth in {f['coverage']:.1%} of frames, and in "
         f"{f['worst_quarter_coverage']:.1%} of its worst quarter by size.",
         f"At equal coverage it is {f['sharpness']:.1f} times as sharp as a constant covariance.",
         f"The flag accepts {f['accepted']:.1%} of frames; {f['missed_when_accepted']:.1%} of those "
         f"miss the tolerance, against the {100 * max_risk:g}% allowed.",
     ]
+    if fixed := f["fixed_coverage"]:
+        points.append(f"In the fixed frame the ellipsoid holds the truth in {fixed:.1%}.")
     points += [workload(f), *_for_filters(f)]
     biased = [
         f"{amount(bias, axis)} on {AXIS_NAMES[axis]} (noise {amount(noise, axis)})"
@@ -49,12 +53,17 @@ def judge(
         )
     cases = [
         (
+            picks and picks["missed_when_grasped"] > max_risk,
+            "bad",
+            "Do not rely on it: too many grasps miss the tolerance.",
+        ),
+        (
             f["missed_when_accepted"] > max_risk,
             "bad",
             "Do not rely on it: too many accepted frames miss the tolerance.",
         ),
         (
-            f["coverage"] < 0.9,
+            min(f["coverage"], fixed or 1) < 0.9,
             "bad",
             "Do not fuse this covariance: the errors are larger than it says.",
         ),
@@ -72,6 +81,11 @@ def judge(
             f["accepted"] == 0,
             "caution",
             "Safe but of no use: at this tolerance it always asks for a human.",
+        ),
+        (
+            picks and not picks["grasps"],
+            "caution",
+            "Safe but of no use for picks: at this tolerance no `go` comes in time.",
         ),
         (
             f["coverage"] < 0.93 or f["worst_quarter_coverage"] < 0.85,
@@ -99,6 +113,26 @@ def judge(
         (case[1:] for case in cases if case[0]), ("good", "Trustworthy on runs like these.")
     )
     return Verdict(grade, headline, points)
+
+
+def _for_picks(picks: dict[str, Any] | None, max_risk: float) -> list[str]:
+    if not picks:
+        return []
+    point = f"Of {picks['picks']} picks that look for {picks['watch']:g} s, {picks['grasped']:.0%} are grasped"
+    if picks["grasps"]:
+        point += (
+            f", after a median {picks['median_wait']:.2g} s; {picks['missed_when_grasped']:.1%} of "
+            f"those {picks['grasps']} miss, against the {100 * max_risk:g}% allowed"
+        )
+    points = [f"{point}."]
+    if (blind := picks["missed_if_always_grasped"]) is not None:
+        points.append(f"Always grasping at the first pose misses {blind:.1%}.")
+    if score := picks["best_score_threshold"]:
+        points.append(
+            f"The best threshold on one feature, chosen in hindsight, grasps {score['grasped']:.0%} "
+            f"and misses {score['missed_when_grasped']:.1%}."
+        )
+    return points
 
 
 def _for_filters(f: dict[str, Any]) -> list[str]:

@@ -15,8 +15,8 @@ from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import flattened
 from evidential_pose.learning.dataset import Run
 
-SHARES = {"moved": 0.6, "mixed": 0.5}
-"""Rows of each kind of copy for each recorded row, so that about half of all rows are real."""
+SHARES = {"moved": 0.6, "mixed": 0.5, "young": 1.0}
+"""Rows of each kind of copy for each recorded row, so that over half have a still object."""
 MAX_ROWS = 20_000
 """Of each kind."""
 MOVE_EVERY = (30, 400)
@@ -33,6 +33,8 @@ REACH = 1 / 3
 """The object stays within this share of its range, so that its errors stay plausible."""
 PIECES = (60, 500)
 """Frames. Each piece is a new track, which a recording itself has only once."""
+LOOKS, LOOK_STRIDES = (4, 120), (1, 1, 1, 2, 3, 6, 10, 15)
+"""Frames, of a track as a planner has it between two resets."""
 STRIDES = (1, 1, 1, 2, 3, 6)
 TEMPOS = (1.0, 1.0, 1 / 3)
 """A faster estimator cannot be made from a slow one, but its stamps can."""
@@ -45,6 +47,7 @@ def augmented_copies(runs: Sequence[Run], size: float, rng: Generator) -> list[R
     kinds = {
         "moved": [_displaced(run, _moves(run, size, rng)) for run in runs],
         "mixed": [_mixed(piece, size, rng) for run in runs for piece in _pieces(run, rng)],
+        "young": _looks(runs, min(SHARES["young"] * recorded, MAX_ROWS), rng),
     }
     copies = []
     for kind, some in kinds.items():
@@ -56,7 +59,7 @@ def augmented_copies(runs: Sequence[Run], size: float, rng: Generator) -> list[R
 
 
 def grounded(run: Run) -> Run:
-    """Return a copy of a planar run with its trouble kept to the plane."""
+    """Return a copy of a planar run with its changes kept to the plane."""
     frames = replace(run.frames, poses=flattened(run.given, 0.0))
     return run._replace(frames=frames, truth=flattened(run.truth, 0.0))
 
@@ -99,6 +102,17 @@ def _travel(run: Run, size: float, rng: Generator) -> Floats:
     width = min(size * _spread(rng, SPEEDS) * wave / (2 * np.pi), _reach(run, size))
     rotation = _spread(rng, ROTATIONS) * _direction(rng) * (rng.random() < 0.5)
     return np.asarray(np.sin(phase)[:, None] * np.r_[width * _direction(rng), rotation])
+
+
+def _looks(runs: Sequence[Run], rows: float, rng: Generator) -> list[Run]:
+    """Return young tracks from anywhere in the runs, with about so many rows that have a truth."""
+    counts, looks = np.array([run.known.sum() for run in runs]), []
+    while rows > 0:
+        run, stride = runs[rng.choice(len(runs), p=counts / counts.sum())], rng.choice(LOOK_STRIDES)
+        start = rng.choice(np.flatnonzero(run.known))
+        looks.append(run.select(slice(start, start + round(_spread(rng, LOOKS)) * stride, stride)))
+        rows -= looks[-1].known.sum()
+    return looks
 
 
 def _displaced(run: Run, offsets: Floats) -> Run:

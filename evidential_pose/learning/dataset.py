@@ -92,7 +92,7 @@ class Dataset(NamedTuple):
     description: InputDescription
     runs: list[Run]
     set_aside: list[Run]
-    """Runs that are wrong throughout. They count against the flag, but are not learned as noise."""
+    """Runs that are wrong throughout. They are not learned as noise."""
     names: dict[str, str]
     """The recordings' names by fingerprint."""
     caveats: tuple[Caveat, ...]
@@ -225,8 +225,8 @@ def _wrong_throughout(runs: Mapping[Path, Run], symmetry: SymmetryGroup) -> list
         return []
     for path in wrong:
         logger.warning(
-            "%s: the estimate is steadily off by %.3g m and %.0f degrees, so the covariance is not "
-            "fitted to it and will not cover such a run; check its reference or its symmetry",
+            "%s: the estimate is steadily off by %.3g m and %.0f degrees, so it is not trained on, "
+            "and the flag will not notice such a run; check its reference or its symmetry",
             *(path, sizes[path][0], np.degrees(sizes[path][1])),
         )
     return wrong

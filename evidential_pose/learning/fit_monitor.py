@@ -25,11 +25,12 @@ from evidential_pose.model.odometry import frames_in
 from evidential_pose.records import Records, joined
 from evidential_pose.settings import Motion, PoseOf
 
-LEVEL, MARGIN = 0.998, 1.2
-"""A limit is this margin over this quantile of the held-out frames."""
-NOISE_LEVEL = 0.995
-WANDER_MARGIN = 2.0
-"""Over the same quantile. An estimator wanders in whole runs, of which there are few."""
+MARGIN, OFTEN, SELDOM = 1.2, 0.99, 0.998
+"""A limit is this margin over a quantile of the held-out frames: the second, where a false alarm
+costs more than its own frame."""
+WANDER_MARGIN = 1.7
+"""A further one. An estimator wanders in whole runs, of which there are few."""
+OFF = (NEVER,) * 3
 SLOW, UNSEEN_SHARE = 15, 0.5
 """An error that outlasts so many frames hangs on the view. This share of such errors is taken to
 remain in the mean over all views."""
@@ -81,21 +82,19 @@ def fit_monitor(
         trial = manifest.model_copy(update={"monitoring": found.model_copy(update=changes)})
         return monitored(trial, runs, predictions)[1]
 
-    def limits(values: Floats, least: float, margin: float = MARGIN) -> list[float]:
-        return list(np.maximum(margin * np.quantile(values, LEVEL, 0), least))
+    def limits(values: Floats, least: float, level: float) -> list[float]:
+        return list(np.maximum(MARGIN * np.quantile(values, level, 0), least))
 
     # Each round depends on what the one before has found.
-    off = dict.fromkeys(("jump_limit", "lag_limit", "wander_limit"), (NEVER,) * 3)
-    noises = statistics(**off)["noise"].clip(1e-14)
-    changes = {"noise": np.median(noises, 0).tolist()}
-    changes["highest_noise"] = (MARGIN * np.quantile(noises, NOISE_LEVEL, 0)).tolist()
-    healthy = statistics(**off | changes)
-    changes["highest_gain"] = (MARGIN * np.quantile(healthy["gain"], NOISE_LEVEL, 0)).tolist()
-    changes["lag_limit"] = limits(healthy["lag"], MEAN_LIMIT)
-    changes["jump_limit"] = limits(healthy["innovation"], LIMIT)
-    changes["wander_limit"] = limits(
-        statistics(**off | changes)["wander"], MEAN_LIMIT, WANDER_MARGIN
-    )
+    noises = statistics(jump_limit=OFF, wander_limit=OFF)["noise"].clip(1e-14)
+    changes = {"noise": np.median(noises, 0).tolist(), "highest_noise": limits(noises, 0, OFTEN)}
+    healthy = statistics(jump_limit=OFF, wander_limit=OFF, **changes)
+    changes["highest_gain"] = limits(healthy["gain"], 0, OFTEN)
+    changes["lag_limit"] = limits(healthy["lag"], MEAN_LIMIT, OFTEN)
+    changes["swap_limit"] = limits(healthy["swap"], LIMIT, OFTEN)
+    changes["jump_limit"] = limits(healthy["innovation"], LIMIT, SELDOM)
+    wanders = WANDER_MARGIN * statistics(wander_limit=OFF, **changes)["wander"]
+    changes["wander_limit"] = limits(wanders, MEAN_LIMIT, SELDOM)
     if {Caveat.STILL, Caveat.FITTED} & set(dataset.caveats):
         # A track converges on a reference that was fitted to it, and then seems to have no error.
         changes["unseen_bias"] = unseen_bias(

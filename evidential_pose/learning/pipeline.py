@@ -1,5 +1,6 @@
 """Train a pose model from recordings."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evidential_pose.arrays import Floats
-from evidential_pose.core.features import own_inputs
+from evidential_pose.core.features import Tracker, own_inputs
 from evidential_pose.core.network import Terms
 from evidential_pose.core.track.track import Track
 from evidential_pose.errors import TrainingError
@@ -17,7 +17,7 @@ from evidential_pose.learning.calibrate import Calibrated, judged, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
 from evidential_pose.learning.crossfit.optimise import Advance, part_of
-from evidential_pose.learning.dataset import Dataset
+from evidential_pose.learning.dataset import Dataset, Run
 from evidential_pose.learning.export import export_checked, export_graph
 from evidential_pose.learning.finish import finished
 from evidential_pose.learning.graph import VISION_INPUTS, Graph, VisionGraph
@@ -121,11 +121,14 @@ def _trained(
         fallback = constant / limit * (min(inputs.period / HORIZON, 1) if fitted.odometry else 1)
         calibration = calibration._replace(familiar=np.array([limit]), fallback=fallback)
 
-    graph, set_aside = Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval(), None
-    if dataset.set_aside and fitted.tracking:
-        unseen = training.examples(Track(fitted.tracking, inputs), dataset.set_aside)
-        with torch.no_grad():
-            set_aside = _held(unseen, as_arrays(Terms(**graph(unseen.inputs))))
+    graph = Graph(fitted.encoder, fitted.members[-1], fitted.to_step).eval()
+
+    def hold_out(runs: Sequence[Run]) -> Held:
+        track = Track(fitted.tracking, inputs) if fitted.tracking else Tracker(inputs)
+        some = training.examples(track, runs)
+        found = out_of_fold(fitted.members, training.problem(fitted.encoder, some, some.truth))
+        return _held(fitted, some, found, inputs)
+
     manifest = Manifest(
         inputs=inputs,
         lineup=settings.lineup,
@@ -144,21 +147,23 @@ def _trained(
         ),
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
-    model = Model(manifest, export_graph(graph.cpu(), example), calibration, NO_HOLDOUT)
-    return finished(model, dataset, own, set_aside), graph, example
+    model = finished(Model(manifest, b"", calibration, NO_HOLDOUT), dataset, own, hold_out)
+    return replace(model, graph=export_graph(graph.cpu(), example)), graph, example
 
 
 def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:
-    found, examples = out_of_fold(fitted.members, fitted.problem), fitted.examples
-    if inputs.backbone:  # The last member has more evidence, but a frozen backbone's errors stay.
-        shares = fitted.problem.folds.bincount() / len(fitted.problem.folds)
-        found = replace(found, evidential=found.evidential * (1 - shares.square().sum()))
-    held = _held(examples, as_arrays(replace(found, point=fitted.to_step(found.point))))
+    held = _held(fitted, fitted.examples, out_of_fold(fitted.members, fitted.problem), inputs)
     if not fitted.calibrated:
         neutral = Calibration.neutral(6)
         return _Outcome(fitted, held, judged(neutral, held.terms, held.errors(), inputs.axes))
     return _Outcome(fitted, *calibrated_on(held, inputs, fitted.floors))
 
 
-def _held(examples: Examples, terms: Terms[Floats]) -> Held:
+def _held(
+    fitted: Fitted, examples: Examples, found: Terms[Tensor], inputs: InputDescription
+) -> Held:
+    if inputs.backbone:  # The last member has more evidence, but a frozen backbone's errors stay.
+        shares = fitted.problem.folds.bincount() / len(fitted.problem.folds)
+        found = replace(found, evidential=found.evidential * (1 - shares.square().sum()))
+    terms = as_arrays(replace(found, point=fitted.to_step(found.point)))
     return Held(examples.contexts, terms, examples.truth, examples.groups)

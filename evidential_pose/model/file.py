@@ -15,7 +15,7 @@ from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model import untrained
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.declared import stored_name
-from evidential_pose.model.holdout import NO_HOLDOUT, Holdout
+from evidential_pose.model.holdout import NO_HOLDOUT, Holdout, Picks
 from evidential_pose.model.manifest import FORMAT_VERSION, Manifest
 from evidential_pose.model.migration import migrated
 from evidential_pose.settings import LineupSettings
@@ -30,6 +30,8 @@ class Model:
     calibration: Calibration
     """Format 1 has its own inside the graph, and a neutral one here."""
     holdout: Holdout
+    picks: Picks | None = None
+    """Formats 1 and 2 have none, nor has odometry."""
 
     def was_trained_on(self, fingerprint: str, lineup: LineupSettings) -> bool:
         """Say whether the model has seen any of this span of a recording."""
@@ -38,7 +40,7 @@ class Model:
 
     def fingerprint(self) -> str:
         """Identify the model by its content."""
-        parts = self.graph, self._stored_manifest(), self.holdout.errors.tobytes()
+        parts = self.graph, self.holdout.errors.tobytes()
         return hashlib.sha256(b"".join(parts)).hexdigest()[:16]
 
     def _stored_manifest(self) -> bytes:
@@ -57,6 +59,9 @@ class Model:
             },
             **{f"holdout/{name}": value for name, value in self.holdout._asdict().items()},
         }
+        if self.picks:
+            columns = self.picks._asdict() | self.picks.frames._asdict()
+            arrays |= {f"picks/{name}": v for name, v in columns.items() if name != "frames"}
         with atomic_path(path) as scratch, scratch.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -100,9 +105,25 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
             f"{path} has the newer model format {manifest['format_version']}, and this release "
             f"reads up to {FORMAT_VERSION}; upgrade evidential_pose"
         )
-    count = len(archive["holdout/groups"])
+    holdout, picks = _holdout(archive, "holdout"), None
+    if "picks/groups" in archive:
+        frames = _holdout(archive, "picks")
+        found = _arrays(archive, "picks", dict.fromkeys(Picks._fields[1:], frames.groups.shape))
+        numbers, every = (found[name].astype(np.int64) for name in ("numbers", "every"))
+        picks = Picks(frames, numbers, found["seconds"], every)
+    calibration, graph = Calibration.neutral(6), archive["graph"].tobytes()
+    if "architecture" not in manifest:  # As format 1 wrote it, it has no calibration.
+        shapes = {name: values.shape for name, values in calibration._asdict().items()}
+        calibration = Calibration(**_arrays(archive, "calibration", shapes))
+    if manifest["format_version"] < FORMAT_VERSION:
+        manifest, holdout = migrated(manifest, holdout)
+    return Model(Manifest.model_validate(manifest), graph, calibration, holdout, picks)
+
+
+def _holdout(archive: Any, group: str) -> Holdout:
+    count = len(archive[f"{group}/groups"])
     shapes = {"poses": (count, 7), "errors": (count, 6), "covariances": (count, 6, 6)}
-    found = _arrays(archive, "holdout", shapes | {"groups": (count,), "stride": ()})
+    found = _arrays(archive, group, shapes | {"groups": (count,), "stride": ()})
     holdout = Holdout(
         found["poses"],
         found["errors"],
@@ -113,13 +134,7 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
     np.linalg.cholesky(holdout.covariances)
     if not count or holdout.stride < 1:
         raise ValueError("the holdout has no rows, or more than there were frames")
-    calibration, graph = Calibration.neutral(6), archive["graph"].tobytes()
-    if "architecture" not in manifest:  # As format 1 wrote it, it has no calibration.
-        shapes = {name: values.shape for name, values in calibration._asdict().items()}
-        calibration = Calibration(**_arrays(archive, "calibration", shapes))
-    if manifest["format_version"] < FORMAT_VERSION:
-        manifest, holdout = migrated(manifest, holdout)
-    return Model(Manifest.model_validate(manifest), graph, calibration, holdout)
+    return holdout
 
 
 def _arrays(archive: Any, group: str, shapes: dict[str, tuple[int, ...]]) -> Arrays:

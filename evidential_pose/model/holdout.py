@@ -7,6 +7,9 @@ import numpy as np
 from evidential_pose.arrays import Floats, Ints
 from evidential_pose.geometry.poses import axes, covariance_in_body, in_body
 
+YOUNG = 6.0
+"""Seconds for which a held-out pick looks: a little longer than a planner waits by default."""
+
 
 class Holdout(NamedTuple):
     """Out-of-fold results along the object's axes, from which a risk threshold is set."""
@@ -33,3 +36,15 @@ class Holdout(NamedTuple):
 
 
 NO_HOLDOUT = Holdout(np.zeros((0, 7)), np.zeros((0, 6)), np.zeros((0, 6, 6)), np.zeros(0, np.int64))
+
+
+class Picks(NamedTuple):
+    """Held-out tracks from many starts, as a planner sees them after a reset."""
+
+    frames: Holdout
+    numbers: Ints
+    """The pick of each row. Its rows are in order, and further apart as it ages."""
+    seconds: Floats
+    """Since its first pose."""
+    every: Ints
+    """It was given one frame in so many."""

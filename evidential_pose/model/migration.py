@@ -102,6 +102,7 @@ def _monitoring(
         jump_limit=np.maximum(jump, swerves).clip(LIMIT).tolist(),
         lag_limit=lag.clip(MEAN_LIMIT).tolist(),
         wander_limit=wander.clip(MEAN_LIMIT).tolist(),
+        swap_limit=np.maximum(jump, lag).clip(LIMIT).tolist(),
         stride=tuple(old["stride"]),
         ranges=ranges,
         forward=(0.0, 0.0, float(ranges[1] < NEVER)),

@@ -28,11 +28,13 @@ class Monitoring(Declared):
     highest_gain: Groups = (NEVER,) * 3
     """The most times by which the served variance has been below the noise."""
     jump_limit: Groups = (LIMIT,) * 3
-    """For an innovation. This and the next two are in standard deviations of the noise."""
+    """For an innovation. The limits are in standard deviations of the noise."""
     lag_limit: Groups = (MEAN_LIMIT,) * 3
     """For the mean of the last few residuals."""
     wander_limit: Groups = (MEAN_LIMIT,) * 3
     """For the distance of the last few poses from a still part's place."""
+    swap_limit: Groups = (LIMIT,) * 3
+    """For the distance between two places that the input goes to and fro between."""
     stride: tuple[Size, Size] = (0.0, 0.0)
     """Metres and radians that what moves ordinarily goes from one pose to the next."""
     ranges: tuple[Size, Annotated[float, Field(gt=0)]] = (0.0, NEVER)

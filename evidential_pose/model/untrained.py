@@ -27,7 +27,7 @@ def untrained_manifest() -> Manifest:
     inputs = InputDescription(
         types={"pose": POSE_STAMPED},
         period=1 / 30,
-        longest_gap=3.0,
+        longest_gap=12.0,
         frozen_after=10,
         is_untrained=True,
     )

@@ -1,14 +1,15 @@
 """Judge each prediction against the thresholds."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evidential_pose.core.prediction import Prediction
 from evidential_pose.model.file import Model
+from evidential_pose.model.holdout import YOUNG
 from evidential_pose.model.manifest import Caveat
-from evidential_pose.reasons import NO_REASON, Kind, Reason
+from evidential_pose.reasons import NO_REASON, STARTING, Kind, Reason
 from evidential_pose.records import Records
 from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.box import AXIS_NAMES, Box
@@ -20,6 +21,13 @@ BLOCKS = {"position": slice(0, 3), "rotation": slice(3, 6)}
 DRIFTS = Reason(
     Kind.UNSUPPORTED, "the estimate drifts, and a model trained with --align drift leaves that out"
 )
+UNVERIFIED_WAIT, UNVERIFIED_SHARE = 5.0, 1 / 8
+"""With no held-out picks, a first `go` after t seconds may have (t / (t + wait))^2 of `max_risk`,
+and at least this share."""
+FIRST_SHARE = 0.8
+"""Of `max_risk`, for a first `go`. Of many frames, the first under a limit is there partly by luck."""
+NOISE_POSES = 4
+"""An untrained model has seen nothing of the noise before so many poses."""
 
 
 class Verdict(NamedTuple):
@@ -29,28 +37,37 @@ class Verdict(NamedTuple):
     cause: Reason
     marginal: bool = False
     """The cause keeps a flag up, but is too slight to raise one."""
+    against_first: Reason = NO_REASON
+    """What else speaks against a track's first `go`."""
+    is_confirmed: bool = False
 
 
 class Criteria:
     """The thresholds in force for one model and one set of settings."""
 
     def __init__(self, model: Model, settings: TakeoverSettings) -> None:
-        self._manifest, max_risk = model.manifest, settings.tolerance.max_risk
-        self._max_risk = max_risk
+        self._manifest, self._max_risk = model.manifest, settings.tolerance.max_risk
         limits = {"position": settings.max_position_std, "rotation": settings.max_rotation_std}
         self._max_stds = {name: limit for name, limit in limits.items() if limit < math.inf}
         free_axis = model.manifest.inputs.symmetry().free_axis
-        self._box = Box(settings.tolerance, free_axis)
+        self.box = Box(settings.tolerance, free_axis)
         self._risk_of, self._maps = (
             RiskModel(model.manifest.predictive, free_axis),
-            self._box.matrix[None],
+            self.box.matrix[None],
         )
-        self._threshold, self._unsupported = Threshold.unverified(max_risk), NO_REASON
+        self._threshold = self._by_depth = Threshold.unverified(self._max_risk)
+        self._has_picks, self._unsupported, self._too_young = (
+            bool(model.picks),
+            NO_REASON,
+            NO_REASON,
+        )
         if len(model.holdout.errors):
-            past = PastMisses(model.holdout, self._risk_of, self._box)
-            self._threshold = past.threshold(max_risk)
-            if self._threshold.accepts_nothing:
-                self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(max_risk))
+            past = PastMisses(model.holdout, model.picks, self._risk_of, self.box)
+            self._threshold = past.threshold(self._max_risk)
+            if self._threshold.size == -math.inf:
+                self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(self._max_risk))
+            elif self._threshold.young_size == -math.inf:
+                self._too_young = Reason(Kind.NOISY, past.shortfall(self._max_risk, for_picks=True))
         if Caveat.DRIFT in model.manifest.summary.caveats:
             self._unsupported = DRIFTS
 
@@ -60,46 +77,66 @@ class Criteria:
         """Return a verdict for each usable prediction. See `Outcomes` for the strictness."""
         if not len(predictions):
             return []
-        causes = find_causes(self._box, self._max_risk, self._manifest.novelty_limit, predictions)
+        causes = find_causes(self.box, self._max_risk, self._manifest.novelty_limit, predictions)
         if self._max_stds:
             causes = self._std_causes(predictions) | causes
         covariances, found = predictions["in_body"], np.empty((3, len(predictions)))
-        if self._box.fixed is not None:
-            covariances = self._box.widened(
+        if self.box.fixed is not None:
+            covariances = self.box.widened(
                 covariances, predictions["pose"], self._manifest.predictive
             )
         self._risk_of.write(self._maps, np.ascontiguousarray(covariances), found)
-        (risks, axes, sizes), share = found.tolist(), math.exp(-strictness)
         verdicts: list[Verdict | None] = []
-        for row, is_usable in enumerate(predictions["is_usable"].tolist()):
-            (cause, weight), size = causes.get(row) or (self._unsupported, 0.0), sizes[row]
-            risk = max(risks[row], weight)
-            if not is_usable:
+        for row, (risk, axis, size) in enumerate(found.T.tolist()):
+            one: Any = predictions[row]
+            if not one["is_usable"]:
                 verdicts.append(None)
-            elif cause or risk <= (limit := share * self._threshold.limit(size)):
-                verdicts.append(Verdict(risk, cause))
+            elif row in causes:
+                verdicts.append(Verdict(max(risk, causes[row][1]), causes[row][0]))
             else:
-                cause = self._blame(risk, limit, int(axes[row]), predictions[row : row + 1])
-                verdicts.append(
-                    Verdict(risk, cause, self._threshold.is_marginal(risk / share, size))
-                )
+                verdicts.append(self._by_risk(one, risk, int(axis), size, math.exp(-strictness)))
         return verdicts
 
-    def _blame(
-        self, risk: float, limit: float, axis: int, prediction: Records[Prediction]
-    ) -> Reason:
-        detail = f"risk {risk:.3g} is above {limit:.3g}, most on {AXIS_NAMES[axis]}"
+    def _by_risk(self, one: Any, risk: float, axis: int, size: float, share: float) -> Verdict:
+        """The held-out errors are those of poses, and say nothing of one that depth has refined."""
+        is_confirmed = bool(one["is_confirmed"])
+        limits = self._by_depth if is_confirmed else self._threshold
+        if self._unsupported and not is_confirmed:
+            return Verdict(risk, self._unsupported)
+        if risk > share * limits.risk or size > limits.size:
+            is_marginal = risk <= share * limits.marginal_risk and size <= limits.marginal_size
+            return Verdict(risk, self._blame(one, risk, share * limits.risk, axis), is_marginal)
+        against = NO_REASON
+        if not (is_confirmed or self._manifest.inputs.is_relative):
+            against = self._against_first(one, risk, axis, size, share * self._max_risk)
+        return Verdict(risk, NO_REASON, False, against, is_confirmed)
+
+    def _against_first(self, one: Any, risk: float, axis: int, size: float, limit: float) -> Reason:
+        """A planner stops at the first `go`, so that frame is the youngest and the luckiest."""
+        age = float(one["age"])
+        if self._has_picks:
+            limit *= FIRST_SHARE
+        else:
+            limit *= max((age / (age + UNVERIFIED_WAIT)) ** 2, UNVERIFIED_SHARE)
+        if self._manifest.inputs.is_untrained and one["count"] < NOISE_POSES:
+            return STARTING
+        if risk <= limit and (age > YOUNG or size <= self._threshold.young_size):
+            return NO_REASON
+        return (age <= YOUNG and self._too_young) or _look_again(_detail(risk, limit, axis))
+
+    def _blame(self, one: Any, risk: float, limit: float, axis: int) -> Reason:
         block = BLOCKS["rotation" if axis >= 3 else "position"]
         aleatoric, epistemic = (
-            sum(prediction[term][0].diagonal()[block].tolist())
-            for term in ("aleatoric", "epistemic")
+            sum(one[term].diagonal()[block].tolist()) for term in ("aleatoric", "epistemic")
         )
-        epistemic *= not prediction["weights"].any()  # Another look may settle a rival.
-        if epistemic > aleatoric and self._manifest.inputs.is_untrained:
-            return Reason(Kind.UNSUPPORTED, f"{detail}; train, or lower bias_allowance")
-        if epistemic > aleatoric:
-            return Reason(Kind.UNFAMILIAR, f"{detail}; call a person")
-        return Reason(Kind.NOISY, f"{detail}; look again")
+        # Another look may settle a rival.
+        if epistemic <= aleatoric or one["weights"].any():
+            return _look_again(_detail(risk, limit, axis))
+        if self._manifest.inputs.is_untrained:
+            return Reason(
+                Kind.UNSUPPORTED, f"{_detail(risk, limit, axis)}; train, or lower bias_allowance"
+            )
+        return Reason(Kind.UNFAMILIAR, f"{_detail(risk, limit, axis)}; call a person")
 
     def _std_causes(self, predictions: Records[Prediction]) -> dict[int, tuple[Reason, float]]:
         causes = {}
@@ -112,3 +149,12 @@ class Criteria:
                 detail = f"std {stds[row]:.3g} is above max_{name}_std, most on {axis}; look again"
                 causes[row] = Reason(Kind.NOISY, detail), 0.0
         return causes
+
+
+def _detail(risk: float, limit: float, axis: int) -> str:
+    excess = f"is above {limit:.3g}" if risk > limit else "is not backed at a covariance so large"
+    return f"risk {risk:.3g} {excess}, most on {AXIS_NAMES[axis]}"
+
+
+def _look_again(detail: str) -> Reason:
+    return Reason(Kind.NOISY, f"{detail}; look again")

@@ -29,6 +29,8 @@ class Freshness:
 
     def __init__(self, inputs: InputDescription, settings: TakeoverSettings) -> None:
         self._period, self._settings, self._learns = inputs.period, settings, inputs.is_untrained
+        self.period = inputs.period
+        """Seconds between inputs, as the stream shows them."""
         self._gaps: deque[float] = deque(maxlen=GAPS)
         self._on_our_clock_ns, self._delay = math.inf, 0.0
         self.configure()
@@ -42,19 +44,23 @@ class Freshness:
         given = self._settings.input_timeout
         self.timeout = auto_timeout(self._period) + self._delay if given == "auto" else given
         """Seconds of silence that mean takeover."""
+        self.patience = self._settings.patience * max(self.period / LEAST_TIMEOUT, 1.0)
+        """Seconds for which to look again. A slow estimator gets as many looks as one at 2 Hz."""
 
     def note_gap(self, seconds: float) -> None:
-        """Take the time between two inputs, which shows the rate where no training has."""
-        if self._learns and seconds > 0:
+        """Take the time between two inputs. Without training, the timeout follows it too."""
+        if seconds > 0:
             self._gaps.append(seconds)
-            self._period = median_low(self._gaps) if len(self._gaps) > 1 else self._period
-            self.configure()
+            if len(self._gaps) > 1 and abs(seconds / self.period - 1) > 0.1:
+                self.period = median_low(self._gaps)
+                self._period = self.period if self._learns else self._period
+                self.configure()
 
     def of_silence(self, seconds: float, detail: str) -> Reason:
         """Return what silence means: nothing, a pause, or a need for a person."""
         if seconds <= self.timeout:
             return NO_REASON
-        is_pause = seconds <= self.timeout + self._settings.patience
+        is_pause = seconds <= self.timeout + self.patience
         return Reason(Kind.SILENT if is_pause else Kind.STALE, detail)
 
     def of_input(self, stamp_ns: int, now_ns: int | None, waited: float) -> Reason:

@@ -69,6 +69,10 @@ class RiskModel:
         """Do the same for contiguous arrays, into the (3, n) rows of `Risks`."""
         _risks(maps, covariances, self._free_axis, DIRECTIONS, self._beyond, self._knots, out)
 
+    def sizes(self, covariances: Floats) -> Floats:
+        """Return only the sizes of (n, 6, 6) covariances in the body."""
+        return _sizes(np.ascontiguousarray(covariances), self._free_axis)
+
     def in_box(self, box: Box, covariances: Floats, poses: Floats) -> Risks:
         """Return the risks of the poses under one tolerance, its fixed covariance included."""
         return self(box.matrix, box.widened(covariances, poses, self.predictive))
@@ -82,6 +86,11 @@ def _size(covariance: Floats, free_axis: Floats) -> float:
         for j in range(3):
             rotation += ((i == j) - free_axis[i] * free_axis[j]) * covariance[3 + i, 3 + j]
     return (math.log(position / 3) + math.log(abs(rotation) / 3)) / 4
+
+
+@kernel
+def _sizes(covariances: Floats, free_axis: Floats) -> Floats:
+    return np.array([_size(covariance, free_axis) for covariance in covariances])
 
 
 @kernel

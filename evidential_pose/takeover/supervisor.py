@@ -13,13 +13,14 @@ from evidential_pose.core.validate import LATE
 from evidential_pose.estimates import Estimates
 from evidential_pose.frames import Frame
 from evidential_pose.model.file import Model
-from evidential_pose.reasons import NO_REASON, Action, Kind, Reason, action_for
+from evidential_pose.reasons import NO_REASON, STARTING, Action, Kind, Reason, action_for
 from evidential_pose.records import Records, joined
 from evidential_pose.settings import TakeoverSettings, Tolerance
+from evidential_pose.takeover.advice import Trend, best_move
 from evidential_pose.takeover.causes import refusal
 from evidential_pose.takeover.coast import Coast
 from evidential_pose.takeover.criteria import Criteria, Verdict
-from evidential_pose.takeover.flag import STARTING, Flag
+from evidential_pose.takeover.flag import Flag
 from evidential_pose.takeover.freshness import Freshness
 from evidential_pose.takeover.outcomes import Outcomes
 from evidential_pose.takeover.patience import Patience
@@ -32,6 +33,8 @@ CACHED = 32
 HIDDEN = frozenset({Kind.LOST, Kind.UNPAIRED})
 ABSENT = HIDDEN | {Kind.CAMERA, Kind.SILENT, Kind.REPEATING}
 """Refusals that say nothing against the track, and so raise the flag only while they last."""
+NO_PART = (Kind.STARTING, Kind.LOST, Kind.SILENT)
+"""Before a track's first pose, these only mean that there is nothing to see."""
 
 
 class Answer(NamedTuple):
@@ -40,6 +43,8 @@ class Answer(NamedTuple):
     action: Action
     risk: float
     reason: Reason
+    move: tuple[float, ...] | None = None
+    """Where waiting will not do: a unit vector in the poses' frame, to move the camera along."""
 
 
 class _Recent(NamedTuple):
@@ -50,6 +55,8 @@ class _Recent(NamedTuple):
 class Supervisor:
     """Keeps one object's flag, and the latest predictions behind it."""
 
+    move: tuple[float, ...] | None
+    """As in `Answer`."""
     _absence: Reason
     """Why there is no estimate just now, if that is so."""
 
@@ -70,6 +77,7 @@ class Supervisor:
         self.flag.start_anew()
         self._patience, self._coast = Patience(), Coast()
         self._stamp_ns: int | None = None
+        self._trend, self._has_seen, self._will_wait = Trend(), False, True
         self.stride: Floats = np.zeros(2)
         """The metres and radians that a robot may go before its localiser is due."""
 
@@ -85,7 +93,7 @@ class Supervisor:
         decisions, answered = [], {}
         for index, (frame, passed) in enumerate(zip(frames, checked, strict=True)):
             if isinstance(passed, Frame):
-                row, verdict = next(verdicts)
+                (row, verdict), self._has_seen = next(verdicts), True
                 prediction = predictions[row : row + 1]
                 if verdict:
                     answered[index] = row
@@ -96,7 +104,7 @@ class Supervisor:
         if len(answered) < len(frames):
             found, predictions = predictions, blank_predictions(len(frames))
             predictions[np.array(list(answered), int)] = found[list(answered.values())]
-        actions, risks, reasons = zip(*decisions, strict=True)
+        actions, risks, reasons, _ = zip(*decisions, strict=True)
         trained, is_relative = self._inputs, self._inputs.is_relative
         return Estimates(
             np.array([frame.stamp_ns for frame in frames], np.int64),
@@ -122,7 +130,8 @@ class Supervisor:
         if self._recent and not (is_news or self._recent[-1].is_news):
             self._recent.pop()
         self._recent.append(_Recent(prediction, is_news))
-        self.flag.judge(verdict, is_news)
+        self.flag.judge(verdict, is_news, self.freshness.period)
+        self._advise(prediction, verdict)
         if is_news or verdict.cause or not self._absence:
             self.risk, self._absence = verdict.risk, NO_REASON
         if stale:
@@ -130,6 +139,27 @@ class Supervisor:
         if stale or self.flag.held or not is_news:
             prediction["fusion_pose"] = np.nan
         return Answer(self.action(frame.stamp_ns), verdict.risk, self.flag.reason)
+
+    def _advise(self, prediction: Records[Prediction], verdict: Verdict) -> None:
+        """Note whether the risk still falls. If it does not, the reason says which way to move."""
+        age, limit = prediction["age"].item(), self.settings.tolerance.max_risk
+        self._will_wait = self._trend.will_reach(
+            age, verdict.risk, limit, self.freshness.patience / 2
+        )
+        self.move = self._move(self._criteria, self.flag.reason)
+        if self.move:
+            way = ", ".join(f"{part:.1f}" for part in self.move)
+            self.flag.reason = Reason(
+                Kind.NOISY, f"{self.flag.reason.detail}, moving along ({way})"
+            )
+
+    def _move(self, criteria: Criteria, reason: Reason) -> tuple[float, ...] | None:
+        if reason.kind is not Kind.NOISY or self._will_wait or not self._recent:
+            return None
+        one = self._recent[-1].prediction
+        if np.isnan(one["camera"][0, 0]):
+            return None
+        return tuple(best_move(one["pose"][0], one["in_body"][0], criteria.box).tolist())
 
     def _check_gap(self, stamp_ns: int, prediction: Records[Prediction]) -> None:
         gap = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_SECOND
@@ -158,6 +188,7 @@ class Supervisor:
     def _forget(self, cause: Reason) -> None:
         self._recent.clear()
         self.risk, self._cause, self._absence = 1.0, cause, NO_REASON
+        self.move = None
 
     def interrupt(self, cause: Reason) -> None:
         """Raise the flag: while an absence lasts, or else until there are good estimates anew."""
@@ -172,7 +203,12 @@ class Supervisor:
     def action(self, stamp_ns: int | None = None) -> Action:
         """Return what to do about the flag. Patience runs out by the frames' stamps."""
         reason = self.flag.reason and (self.flag.waiting or self.flag.reason)
-        return self._patience.note(reason, self.settings.patience, stamp_ns)
+        if self._is_idle(reason) and self._patience.action != "call_person":
+            return "idle"
+        return self._patience.note(reason, self.freshness.patience, stamp_ns)
+
+    def _is_idle(self, reason: Reason) -> bool:
+        return not self._has_seen and reason.kind in NO_PART
 
     def coast(self, seconds: float, silence: float = 0.0) -> Reason:
         """Keep the flag down for so long after this silence of the input, or say why not."""
@@ -221,7 +257,8 @@ class Supervisor:
         settings = self.settings.model_copy(update={"tolerance": tolerance})
         flag, risk = self._replay(settings, self._recent, self.outcomes.strictness)
         reason = self.flag.waiting or flag.reason
-        return Answer(action_for(reason), risk, reason)
+        action = "idle" if self._is_idle(reason) else action_for(reason)
+        return Answer(action, risk, reason, self._move(self._criteria_for(settings), reason))
 
     def _replay(
         self, settings: TakeoverSettings, recent: Sequence[_Recent], strictness: float
@@ -233,7 +270,7 @@ class Supervisor:
             verdicts = self._criteria_for(settings).assess(predictions, strictness)
             for verdict, one in zip(verdicts, recent, strict=True):
                 assert verdict
-                flag.judge(verdict, one.is_news)
+                flag.judge(verdict, one.is_news, self.freshness.period)
                 flag.latched, flag.held, risk = NO_REASON, NO_REASON, verdict.risk
         if self._absence:
             flag.pause_for(self._absence)

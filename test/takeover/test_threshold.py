@@ -25,17 +25,17 @@ def holdout(stds, groups, surprise=1.0, seed=0):
 
 
 def accepted(seen, new, max_risk=0.05):
-    threshold = PastMisses(seen, RISK_OF, UNIT_BOX).threshold(max_risk)
+    threshold = PastMisses(seen, None, RISK_OF, UNIT_BOX).threshold(max_risk)
     risk, _, sizes = RISK_OF.in_box(UNIT_BOX, new.covariances, new.poses)
-    return risk <= list(map(threshold.limit, sizes))
+    return (risk <= threshold.risk) & (sizes <= threshold.size)
 
 
 def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
     clean = holdout(np.full(500, 0.1), np.arange(500) // 125)
     assert accepted(clean, clean, 0.05).all()
     assert accepted(clean, clean, 0.02).all()
-    past = PastMisses(clean, RISK_OF, UNIT_BOX)
-    assert past.threshold(1e-6).accepts_nothing
+    past = PastMisses(clean, None, RISK_OF, UNIT_BOX)
+    assert past.threshold(1e-6).size == -np.inf
     assert re.search(
         r"max_risk of 0\.02 .* needs over 9,999,990 held-out frames, not 500", past.shortfall(1e-6)
     )
@@ -73,7 +73,7 @@ def test_misses_that_no_covariance_foresaw_count_against_every_frame():
 
 def test_where_every_frame_misses_no_level_is_offered():
     hopeless = holdout(np.full(500, 1e3), np.arange(500) % 5)
-    assert "supports no max_risk" in PastMisses(hopeless, RISK_OF, UNIT_BOX).shortfall(0.05)
+    assert "supports no max_risk" in PastMisses(hopeless, None, RISK_OF, UNIT_BOX).shortfall(0.05)
 
 
 @pytest.mark.parametrize("seed", range(3))

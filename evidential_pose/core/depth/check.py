@@ -11,7 +11,7 @@ import numpy as np
 from evidential_pose.arrays import Floats
 from evidential_pose.core.depth.diagnosis import DepthDiagnosis
 from evidential_pose.core.depth.fit import DepthFit, Fit, Outcome
-from evidential_pose.core.monitor.inflation import NEGLIGIBLE
+from evidential_pose.core.monitor.state import NEGLIGIBLE
 from evidential_pose.core.prediction import CONTRADICTED, JUMP, LAG, RETURN, Prediction
 from evidential_pose.errors import SettingsError
 from evidential_pose.frames import Frame, pose_fault

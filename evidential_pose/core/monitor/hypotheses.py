@@ -4,6 +4,7 @@ import math
 
 from evidential_pose.arrays import Floats
 from evidential_pose.core.monitor.state import (
+    NEGLIGIBLE,
     PLACES,
     Sample,
     State,
@@ -190,16 +191,33 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
 
 @kernel
 def lags(state: State, sample: Sample, out: Statistics) -> float:
-    """Return the probability that the output lags its input. A filter that did may again."""
-    rate = 1 / min(state.count, RECENT)
+    """Return the probability that the output stays apart from its input.
+
+    A filter that lagged a moving part may do so again. A still one can only creep, so its mean is
+    slower, and counts an outlier as if it were at the limit of the noise.
+    """
+    least = 1 / RECENT**2 if state.is_still else 1 / RECENT
+    rate = max(1 / state.count, least)
     for axis in range(6):
-        state.lag[axis] += rate * (sample.residual[axis] - state.lag[axis])
-    excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag)
-    excess /= rate * RECENT  # The limit is for a mean that has all of its poses.
-    state.lagging = max(
-        probability(excess), state.lagging * (1 - 1 / (3 * RECENT)) * (not state.is_still)
-    )
+        sample.change[axis] = sample.residual[axis] - state.lag[axis]
+    size = _size(state, sample, step_in(sample.change)) * state.is_still * (state.count > 1)
+    for axis in range(6):
+        state.lag[axis] += rate * sample.change[axis] / math.sqrt(1 + size / LIMIT**2)
+    # The limit is for a mean that has all of its poses.
+    excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag) * least / rate
+    state.lagging *= (1 - 1 / (3 * RECENT)) * (not state.is_still)
+    state.lagging = max(probability(excess), state.lagging)
     return state.lagging
+
+
+@kernel
+def swaps(state: State, sample: Sample, out: Statistics) -> tuple[float, int]:
+    """Return `other_place`, unless this estimator ordinarily swaps between places so near."""
+    weight, place = other_place(state)
+    if weight < NEGLIGIBLE:
+        return 0.0, place
+    excess = _excess(state, sample, step_in(state.places[place]), state.swap_limit, out.swap)
+    return weight * probability(excess), place
 
 
 @kernel

@@ -1,7 +1,7 @@
 """The one place where a covariance grows after calibration."""
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.monitor.state import Sample, State, Statistics, step_in
+from evidential_pose.core.monitor.state import NEGLIGIBLE, Sample, State, Statistics, step_in
 from evidential_pose.core.prediction import (
     CLOCK,
     JUMP,
@@ -30,9 +30,6 @@ from evidential_pose.geometry.rotations import (
 )
 from evidential_pose.kernels import kernel
 from evidential_pose.model.monitoring import LIMIT
-
-NEGLIGIBLE = 0.02
-"""A rival that is less probable is dropped. No 95% region would hold it."""
 
 
 @kernel

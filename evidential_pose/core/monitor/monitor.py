@@ -156,12 +156,12 @@ def _follow(work: _Work, one: Prediction, statistics: Statistics) -> None:
     noise.extrapolate(state, sample, innovations)
     noise.count_noiseless(state, innovations)
     noise.innovate(state, sample, innovations, statistics)
-    jump, has_left = 0.0, False
+    jump, largest = 0.0, statistics.innovation.max() * (not state.is_robot)
     for group, size in enumerate(vector_at(statistics.innovation, 0)):
         jump = max(jump, probability((size / state.jump_limit[group]) ** 2))
-        # An ordinary outlier is no cause, but may be a visit to another mode.
-        has_left |= size > 2 * state.lag_limit[group] and not state.is_robot
-    if not state.is_robot and statistics.innovation.max() > LIMIT:
+    # An ordinary outlier is no cause, but may be a visit to another mode, or the way back.
+    has_left = largest > 2 * LIMIT
+    if largest > LIMIT:
         has_left |= hypotheses.earlier_place(state, sample, step_in(state.innovation)) >= 0
     if jump or has_left:
         hypotheses.move(state, sample)
@@ -193,10 +193,10 @@ def _rivals(
     state: State, sample: Sample, one: Prediction, statistics: Statistics, is_new: bool
 ) -> None:
     """Fill in the hypotheses that outlast a frame."""
-    one.weights[RETURN], place = hypotheses.other_place(state)
+    one.weights[RETURN], place = hypotheses.swaps(state, sample, statistics)
     store(one.offsets[RETURN], step_in(state.places[place]))
     one.weights[LAG] = hypotheses.lags(state, sample, statistics)
-    store(one.offsets[LAG], step_in(sample.residual))
+    store(one.offsets[LAG], step_in(state.lag if state.is_still else sample.residual))
     one.weights[WANDER] = state.wandering > 0
     is_stuck = is_new and hypotheses.ignores_camera(state, sample)
     for axis in range(6):
@@ -267,6 +267,7 @@ def _check(
             noise.remember(state, sample)
             if state.has_camera and state.is_still:
                 camera.add_view(views, state, sample)
+        one.age, one.count = state.age, state.count
         one.in_step |= state.is_robot and not is_new
         _rivals(state, sample, one, statistics[row], is_new)
         if state.wandering and not one.weights[FROZEN]:

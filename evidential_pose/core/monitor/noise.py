@@ -126,4 +126,5 @@ def remember(state: State, sample: Sample) -> None:
         state.times[k] = state.times[k - 1] + sample.seconds
     store(state.poses[0], pose_in(sample.pose))
     store(state.last_seen, pose_in(sample.seen))
+    state.age = (state.age + sample.seconds) * (state.count > 0)
     state.stamp_ns, state.count = sample.stamp_ns, state.count + 1

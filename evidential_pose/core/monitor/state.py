@@ -18,6 +18,8 @@ AXES_IN_GROUP = (2.0, 1.0, 3.0)
 BIASES = (5.0, 2.5, 5.0)
 """Times the bias that an untrained model allows for, by which its input may also wander. Along the
 ray most of that bias is a scale, which is the same in every view."""
+NEGLIGIBLE = 0.02
+"""A rival that is less probable is dropped. No 95% region would hold it."""
 TAIL = 8.0
 """Beyond its limit, a healthy estimator's likelihood falls as this power of the distance."""
 
@@ -35,6 +37,7 @@ class Sample:
     ray: Floats3  # Zeros for a robot's pose.
     allowance: Floats3  # Variances of an untrained model's bias.
     scratch: Floats3
+    change: Floats6
 
 
 class Statistics:
@@ -45,6 +48,7 @@ class Statistics:
     innovation: Floats3
     lag: Floats3
     wander: Floats3
+    swap: Floats3
 
 
 class State:
@@ -56,6 +60,7 @@ class State:
     jump_limit: Floats3
     lag_limit: Floats3
     wander_limit: Floats3
+    swap_limit: Floats3
     stride: Floats2
     ranges: Floats2
     forward: Floats3
@@ -70,7 +75,8 @@ class State:
     bias_allowance: Floats3
     learned: int  # Healthy poses that an untrained model's `noise` rests on.
 
-    count: int  # Poses of this track.
+    count: int  # Poses of this track, and its seconds.
+    age: float
     poses: Annotated[Floats, ORDERS, 7]  # Newest first.
     times: Annotated[Floats, ORDERS]  # Their seconds before the newest.
     stamp_ns: int

@@ -72,7 +72,9 @@ class Training(ABC):
         self.runs, self.inputs = dataset.runs, dataset.description
         self.settings, self.device = settings, device
         groups = np.concatenate([run.groups[run.known] for run in self.runs])
-        self._fold_of = np.zeros(groups.max() + 1, np.int64)
+        self._fold_of = np.zeros(
+            max(r.groups.max() for r in self.runs + dataset.set_aside) + 1, np.int64
+        )
         self._fold_of[groups] = assign_folds(np.unique(groups, return_inverse=True)[1])
 
     @abstractmethod
