@@ -232,14 +232,15 @@ class Channel:
 
     def _on_verdict(self, _: Any, response: Any) -> Any:
         self._check_for_silence()
-        answer = Answer(self.predictor.action, self.predictor.risk, self.predictor.flag.reason)
+        now = self.current
+        answer = Answer(now.action, now.risk, now.reason, self.predictor.supervisor.move)
         response.success = not answer.reason
         response.message = handoff.answer_json(answer._asdict(), self._latest)
         return response
 
     def _on_ask(self, request: Any, response: Any) -> Any:
         self._check_for_silence()
-        settings = self.predictor.settings
+        settings, freshness = self.predictor.settings, self.predictor.supervisor.freshness
         try:
             values = asked(request.parameters)
             name = values.pop("object", None)
@@ -249,7 +250,7 @@ class Channel:
         except SettingsError as error:
             response.result.reason = json.dumps({"error": str(error)})
             return response
-        patience = min(settings.patience + self.predictor.supervisor.freshness.timeout, 1e9)
+        patience = min(freshness.patience + freshness.timeout, 1e9)
         words = answer._asdict() | {"patience": patience, "object": judged.id}
         response.result.successful = not answer.reason
         response.result.reason = handoff.answer_json(words, judged.estimate)

@@ -34,7 +34,7 @@ class Pick(NamedTuple):
     action: Action
     risk: float
     reason: Reason
-    move: Floats | None = None
+    move: tuple[float, ...] | None = None
     """A unit vector in the input's frame, along which a move of the camera would help."""
     pose: Floats | None = None
     """The very one that was accepted: in the fixed frame, where there is one."""
@@ -128,7 +128,7 @@ class PlannerClient:
         Nothing in the node changes. Settings that the tolerance leaves unstated are the node's.
         """
         found = self._ask(tolerance, timeout)
-        return Answer(found.action, found.risk, found.reason)
+        return Answer(found.action, found.risk, found.reason, found.move)
 
     def pick(self, tolerance: Tolerance, timeout: float = 10.0) -> Pick:
         """Wait for `go` under a tolerance, and follow it. Of an array's objects, take the safest.
@@ -196,8 +196,7 @@ class PlannerClient:
                 Reason(Kind.NOISY, ""), found["patience"], time.monotonic_ns()
             )
         if action != "go":
-            move = found.get("move")
-            return Pick(action, found["risk"], reason, move and np.array(move))
+            return Pick(action, found["risk"], reason, found["move"] and tuple(found["move"]))
         where = "fixed_" if found["fixed_pose"] else ""
         pose, frame_id = np.array(found[f"{where}pose"]), found[f"{where}frame_id"]
         stamp_ns, name = found["stamp_ns"], found["object"]

@@ -101,7 +101,7 @@ class Objects:
             key=lambda pair: (pair[0].action != "go", pair[0].action != "look_again", pair[0].risk),
         )
         if waiting := self._main.flag.waiting:
-            answer = answer._replace(action=action_for(waiting), reason=waiting)
+            answer = Answer(action_for(waiting), answer.risk, waiting)
         return answer, Tracked(one.id, one.label, one.latest)
 
     def coast(self, name: str, seconds: float, silence: float) -> Reason:

@@ -22,8 +22,8 @@ def test_the_client_gets_the_verdict_and_takes_silence_for_takeover(live, pose_m
             live.PoseWithCovarianceStamped, "evidential_pose/pose_planar", planar.append, 1
         )
         assert client.takeover
-        assert client.ask(ep.Tolerance(), 30).action == "call_person"
         publisher = probe.publisher(live.PoseStamped, "input/pose")
+        assert client.ask(ep.Tolerance(), 30).action == "idle"
         for stamp, pose in zip(STAMPS[:40], ESTIMATE, strict=False):
             probe.send(publisher, live.pose_message(stamp, pose))
         tight, wide = (
