@@ -112,6 +112,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         pairs = [
             (c, frame) for c, frame in zip(self._channels, frames, strict=True) if c.wants(frame)
         ]
+        topic = self._objects
+        is_heard = bool(seen is not None and topic and topic.get_subscription_count())
+        first.objects.is_wanted |= is_heard
         try:
             now_ns = self.get_clock().now().nanoseconds
             waited = start - lead.sent_ns / NS_PER_SECOND
@@ -123,9 +126,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             estimates = [Estimate(frame.stamp_ns, 1.0, fault) for _, frame in pairs]
         for (channel, _), estimate in zip(pairs, estimates, strict=True):
             channel.publish(estimate, lead.sent_ns, time.monotonic() - start)
-        if pairs and seen is not None and self._objects and self._objects.get_subscription_count():
+        if pairs and topic and is_heard:
             frame_id = lead.fixed_frame_id or lead.frame_id
-            self._objects.publish(detections(lead.stamp_ns, frame_id, self._tracked()))
+            topic.publish(detections(lead.stamp_ns, frame_id, self._tracked()))
 
     def _tracked(self) -> list[Tracked]:
         if not self._channels[0].outputs.name:

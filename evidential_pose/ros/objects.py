@@ -11,7 +11,7 @@ from evidential_pose.frames import Frame
 from evidential_pose.messages.handoff import Tracked
 from evidential_pose.messages.matching import Matcher, in_fixed_frame
 from evidential_pose.predictor import Predictor
-from evidential_pose.reasons import NO_REASON, Kind, Reason, action_for
+from evidential_pose.reasons import NO_REASON, STARTING, Kind, Reason, action_for
 from evidential_pose.settings import Tolerance
 from evidential_pose.takeover.supervisor import Answer
 
@@ -48,9 +48,14 @@ class Objects:
         self._main, self._ids = main, map(str, itertools.count(1))
         self._matcher = Matcher(MAX_OBJECTS, MEMORY_NS)
         self._slots: dict[int, _Object] = {}
+        self.is_wanted = self._has_skipped = False
+        """Each costs as much as the node's own, so none is followed until someone asks."""
 
     def update(self, frame: Frame, seen: Sequence[Seen], now_ns: int | None, waited: float) -> None:
         """Take one array's detections, best first. `frame` has its stamp and its camera."""
+        self._has_skipped = not self.is_wanted
+        if self._has_skipped:
+            return
         for slot, one in list(self._slots.items()):
             if abs(frame.stamp_ns - one.seen_ns) > MEMORY_NS:
                 self._drop(slot)
@@ -86,6 +91,9 @@ class Objects:
 
         There is no safest if none is in view, or if they are of several classes.
         """
+        self.is_wanted = True
+        if self._has_skipped and self._main.risk < 1:
+            return Answer("look_again", 1.0, STARTING), Tracked("", "", NOTHING)
         self._share()
         among = [
             one

@@ -76,6 +76,7 @@ def test_cans_are_told_apart_after_the_wrist_has_moved_by_their_distance_unseen(
 def objects_after(messages):
     """`messages` holds each one's (label, x) pairs."""
     objects = Objects(ep.Predictor(ep.load_model("untrained")))
+    objects.is_wanted = True
     rng, history = np.random.default_rng(0), []
     for row, found in enumerate(messages):
         frame = ep.Frame(row * PERIOD_NS)
@@ -106,3 +107,14 @@ def test_objects_beyond_the_limit_wait_and_several_classes_have_no_safest():
     assert sorted(history[-1].values()) == pytest.approx(0.1 * np.arange(MAX_OBJECTS), abs=0.011)
     assert objects.ask(ep.Tolerance(), "")
     assert not objects_after([[("can", 0), ("box", 0.3)]] * 3)[0].ask(ep.Tolerance(), "")
+
+
+def test_no_object_is_followed_until_someone_asks():
+    main, frame = ep.Predictor(ep.load_model("untrained")), ep.Frame(0, AT.tolist())
+    main.configure(ep.TakeoverSettings(tolerance=ep.Tolerance(half_widths=[1] * 6)))
+    main.update(frame)
+    (objects := Objects(main)).update(frame, [Seen("can", frame)], None, 0.0)
+    assert not objects.tracked()
+    assert objects.ask(ep.Tolerance(), "")[0].reason.startswith("starting")
+    objects.update(frame, [Seen("can", frame)], None, 0.0)
+    assert [one.id for one in objects.tracked()] == ["1"]
