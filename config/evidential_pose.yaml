@@ -44,5 +44,7 @@
     pose_target: ""       # a pair on /tf, such as "camera:tag_3", or a detection's class or id
     camera_target: ""     # the fixed frame and the camera on /tf, such as "base:camera"
     object_names: ""      # several objects of one array, such as "can_1,can_2,box"
+    mesh: ""              # the part's PLY, OBJ or STL file; or "can=can.ply,box=box.stl"
+    mesh_scale: 1.0       # metres in one of the mesh's units
     tf_child: ""          # if set, accepted poses also go on /tf under this name
     feature_fields: ""    # fields of the message on input/features, such as "score,area"

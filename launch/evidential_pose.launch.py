@@ -23,7 +23,8 @@ ROLES = {
     "pose": "The estimator's pose",
     "features": "The estimator's features",
     "image": "The camera's images",
-    "camera_info": "Its intrinsics, for a backbone's crop, if they differ from training's",
+    "depth": "The depth images, to check the poses against the mesh",
+    "camera_info": "Intrinsics: for a backbone's crop, or else for depth that has none beside it",
     "camera": "The camera's pose in a fixed frame, if it is not on /tf",
     "odometry": "The robot's odometry, which shows when a silent localiser is only parked",
 }

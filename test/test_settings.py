@@ -18,6 +18,9 @@ def test_the_shipped_config_lists_every_setting_at_its_default():
         "camera_target",
         "feature_fields",
         "object_names",
+        "mesh",
+        "mesh_scale",
+        "tf_child",
     )
     shipped = ep.TakeoverSettings(**{k: v for k, v in values.items() if k not in fixed})
     assert shipped == ep.TakeoverSettings()

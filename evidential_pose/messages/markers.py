@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evidential_pose.arrays import Floats
+from evidential_pose.core.depth.align import HIDDEN, SEEN_THROUGH, SUPPORTED
+from evidential_pose.core.depth.fit import Fit
 from evidential_pose.estimates import Estimate
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.planar import UNKNOWN, only_on, supplied
@@ -14,7 +16,7 @@ from evidential_pose.messages import cdr
 from evidential_pose.settings import Tolerance
 
 MARKER_ARRAY = "visualization_msgs/msg/MarkerArray"
-ARROW, CUBE, SPHERE, TEXT = 0, 1, 2, 9
+ARROW, CUBE, SPHERE, SPHERES, TEXT = 0, 1, 2, 7, 9
 ADD, DELETE = 0, 2
 COLUMNS = 32
 GATE = 7.8147
@@ -27,7 +29,12 @@ COLOURS = {
 }
 TERMS = {"aleatoric": (0.2, 0.5, 1.0), "epistemic": (0.7, 0.3, 0.9)}
 TINTS = {"axis_x": (1, 0, 0, 1), "axis_y": (0, 1, 0, 1), "axis_z": (0, 0, 1, 1)}
-AXIS_LENGTH, TEXT_HEIGHT, WIDEST = 0.08, 0.025, 0.5
+STATES = {
+    "supported": (SUPPORTED, (0.1, 0.7, 0.3, 1.0)),
+    "hidden": (HIDDEN, (0.6, 0.6, 0.6, 1.0)),
+    "seen_through": (SEEN_THROUGH, (0.9, 0.15, 0.1, 1.0)),
+}
+DOT, AXIS_LENGTH, TEXT_HEIGHT, WIDEST = 0.004, 0.08, 0.025, 0.5
 """Metres. The last is the half-width at which a wider or a free axis of the box is drawn."""
 _AXES = poses.from_matrices(
     np.zeros((3, 3)), np.array([np.roll(np.eye(3), k, 0) for k in range(3)])
@@ -45,6 +52,7 @@ class Shape(NamedTuple):
     colour: tuple[float, ...]
     text: str = ""
     action: int = ADD
+    points: Floats = np.empty((0, 3))
 
 
 def _ellipsoids(estimate: Estimate, pose: Floats) -> tuple[Floats, Floats]:
@@ -58,10 +66,23 @@ def _ellipsoids(estimate: Estimate, pose: Floats) -> tuple[Floats, Floats]:
     return poses.from_matrices(pose[None, :3].repeat(3, 0), rotations), 2 * np.sqrt(GATE * values)
 
 
+def _surface(estimate: Estimate, fit: Fit | None) -> list[Shape]:
+    """Return the part's near side, by what the depth says of each point."""
+    found = []
+    for name, (state, colour) in STATES.items():
+        shape = Shape(name, SPHERES, poses.IDENTITY, (DOT,) * 3, colour, action=DELETE)
+        if fit and estimate.pose is not None and (fit.states == state).any():
+            shape = shape._replace(action=ADD, points=fit.points[fit.states == state])
+        found.append(shape)
+    return found
+
+
 def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
     """Return the axes, the position's 95% ellipsoids, the tolerance box, and the words."""
     colour, pose = COLOURS[estimate.action], estimate.pose
     lines = [estimate.action.replace("_", " "), *textwrap.wrap(estimate.reason, COLUMNS)]
+    if estimate.depth_shares is not None:
+        lines.append("{:.0%} supported, {:.0%} seen through".format(*estimate.depth_shares[::2]))
     # Up is -y in an optical frame and z in any other, so this clears the object in both.
     aside = (AXIS_LENGTH + TEXT_HEIGHT * (1 + len(lines) / 2)) * np.array([0, -1, 1, 0, 0, 0, 0])
     at = poses.IDENTITY + aside + (0 if pose is None else pose * (np.arange(7) < 3))
@@ -82,13 +103,10 @@ def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
 
 
 @lru_cache(maxsize=256)
-def _tail(offset: int, colour: tuple[float, ...], words: str) -> bytes:
-    """Return what follows a marker's scale."""
+def _tail(offset: int, words: str) -> bytes:
+    """Return what follows a marker's points."""
     data = cdr.Writer(offset)
-    data.put("4f", *colour)
-    data.put("iI", 0, 0)  # It lasts until it is replaced.
-    data.put("?", False)
-    data.put("2I", 0, 0)  # No points and no colours, then an empty texture.
+    data.put("I", 0)  # No colours, then an empty texture.
     data.text("")
     data.header(0, "")
     data.text("")
@@ -99,15 +117,21 @@ def _tail(offset: int, colour: tuple[float, ...], words: str) -> bytes:
     return bytes(data[offset:])
 
 
-def serialise_markers(estimate: Estimate, tolerance: Tolerance) -> bytes:
+def serialise_markers(estimate: Estimate, tolerance: Tolerance, fit: Fit | None = None) -> bytes:
     """Return the markers of an estimate, in the layout that ROS 2 has had since Humble."""
-    found, data = shapes(estimate, tolerance), cdr.Writer()
+    found, data = shapes(estimate, tolerance) + _surface(estimate, fit), cdr.Writer()
     data.put("I", len(found))
-    for name, kind, pose, scale, colour, words, action in found:
+    for name, kind, pose, scale, colour, words, action, points in found:
         data.header(estimate.stamp_ns, estimate.frame_id)
         data.text(name)
         data.put("3i", 0, kind, action)
         data.doubles(pose)
         data.doubles(scale)
-        data += _tail(len(data) % 8, colour, words)
+        data.put("4f", *colour)
+        data.put("iI", 0, 0)  # It lasts until it is replaced.
+        data.put("?", False)
+        data.put("I", len(points))
+        if len(points):
+            data.doubles(points)
+        data += _tail(len(data) % 8, words)
     return data.message()

@@ -12,6 +12,7 @@ from rclpy.node import Node
 from std_srvs.srv import SetBool, Trigger
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.core.depth.fit import Fit
 from evidential_pose.core.validate import LATE
 from evidential_pose.errors import OutputError, SettingsError
 from evidential_pose.estimates import Estimate
@@ -22,6 +23,7 @@ from evidential_pose.messages.handoff import Tracked
 from evidential_pose.messages.markers import serialise_markers
 from evidential_pose.predictor import Predictor
 from evidential_pose.reasons import Kind, Reason
+from evidential_pose.ros.depth import Meshes
 from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.objects import Objects
@@ -48,11 +50,13 @@ class Channel:
         outputs: Outputs,
         predictor: Predictor,
         state_file: StateFile,
+        meshes: Meshes,
         inputs: Inputs,
         forget: Callable[[], None],
     ) -> None:
         self._node, self._topics, self.predictor = node, outputs.topics, predictor
-        self.outputs, self.objects = outputs, Objects(predictor)
+        self.outputs, self.objects = outputs, Objects(predictor, meshes.predictor_for)
+        self._meshes = meshes
         self._state_file, self._inputs, self._forget = state_file, inputs, forget
         self.diagnostics = Diagnostics(node, outputs.full_name, predictor)
         self._last_input = self._coasts_until = self._reset_ns = self._reset_stamp_ns = -math.inf
@@ -60,6 +64,7 @@ class Channel:
         self._action, self._found_by = "", time.monotonic() + DISCOVERY
         self._latest = Estimate(0, 1.0, predictor.flag.reason, next(filter(None, frames)))
         """The last that had a pose, since the start or the reset."""
+        self._fit: Fit | None = None
         state_file.restore(predictor)
         poses.compose(poses.IDENTITY, poses.IDENTITY)  # Compiling it for the markers would stall.
         state_file.keep(predictor, predictor.settings.latch)
@@ -97,6 +102,7 @@ class Channel:
             self.outputs.send(estimate)
             if estimate.pose is not None:
                 self._latest = estimate
+                self._fit = self.predictor.depth_fit if self._meshes else None
             elif self._latest.pose is None and estimate.frame_id:
                 self._latest = self._latest._replace(frame_id=estimate.frame_id)
             self._publish_action(estimate.action)
@@ -118,7 +124,7 @@ class Channel:
             now = self.current
             if now.risk == 1:  # RViz drops what is older than its transforms. 0 takes the latest.
                 now = now._replace(stamp_ns=0)
-            markers = serialise_markers(now, self.predictor.settings.tolerance)
+            markers = serialise_markers(now, self.predictor.settings.tolerance, self._fit)
             self._topics["markers"].publish(markers)
 
     def prepare_for(self, settings: TakeoverSettings) -> None:
@@ -221,6 +227,8 @@ class Channel:
 
     def _on_acknowledge(self, _: Any, response: Any) -> Any:
         self._check_for_silence()
+        if not self.outputs.name:
+            self._meshes.acknowledge()
         if is_down := self.predictor.acknowledge():
             self.objects.acknowledge()
         return self._reply(response, is_down)

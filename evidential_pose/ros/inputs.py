@@ -24,6 +24,7 @@ from evidential_pose.model.inputs import InputDescription
 from evidential_pose.reasons import NO_REASON, Kind, Reason
 from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
+from evidential_pose.ros.depth import DepthInput
 from evidential_pose.ros.objects import Seen
 from evidential_pose.ros.parameters import declare_fixed, declare_source
 from evidential_pose.ros.runtime import listen_to_static, message_class, subscribe, take
@@ -57,6 +58,7 @@ class Inputs:
         node: Node,
         trained: InputDescription,
         names: Sequence[str],
+        has_mesh: bool,
         deliver: Callable[[Sequence[Frame], Sequence[Seen] | None], None],
         missed: Callable[[int], None],
     ) -> None:
@@ -98,8 +100,16 @@ class Inputs:
         self._heard_ns = dict.fromkeys(self._types, 0)
         self._backlogs = {role: Backlog() for role in self._types}
         self._arrays: deque[Unmatched | None] = deque()
-        """For each frame that waits for its camera."""
-        self.camera = camera_input(node, trained, self._spread)
+        """For each frame that waits for its camera or its depth."""
+        self._depth: DepthInput | None = None
+        self._placed: Callable[[Frame], None] = self._spread
+        if (depth := declare_source(node, "depth")).is_named and not has_mesh:
+            raise SettingsError("depth_topic checks the poses against the part's mesh; set mesh")
+        if has_mesh:  # With a crop, input/camera_info is the colour image's.
+            info = None if trained.crop else self._sources["camera_info"]
+            self._depth = DepthInput(node, depth.topic, info, self._spread)
+            self._placed = self._depth.add
+        self.camera = camera_input(node, trained, self._placed)
         self._travel = travel_input(node)
         self._intrinsics: Intrinsics | None = None
         if trained.crop:
@@ -109,6 +119,11 @@ class Inputs:
 
     def _on_info(self, message: Any, _: Any) -> None:
         self._intrinsics = camera_intrinsics(message, self._sources["image"].topic)
+
+    @property
+    def target(self) -> str:
+        """The class or id that is followed, if one is set."""
+        return self._selectors["pose"]
 
     @property
     def frames_read(self) -> list[str]:
@@ -146,6 +161,8 @@ class Inputs:
             backlog.note_awake()
         if self.camera:
             self.camera.tick()
+        if self._depth:
+            self._depth.tick()
         if time.monotonic_ns() - min(self._heard_ns.values()) > LEAST_TIMEOUT * NS_PER_SECOND:
             self._follow_publishers()
 
@@ -251,7 +268,7 @@ class Inputs:
             if self.camera:
                 self.camera.add(lead.time_ns, frame)
             else:
-                self._spread(frame)
+                self._placed(frame)
 
     def _spread(self, frame: Frame) -> None:
         """Deliver a frame that has its camera. An array gives one for each name."""

@@ -20,6 +20,7 @@ from evidential_pose.model.manifest import CAVEATS
 from evidential_pose.predictor import Predictor
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.channel import Channel
+from evidential_pose.ros.depth import Meshes
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.objects import Seen
 from evidential_pose.ros.outputs import OUTPUT_DEPTH, Outputs, flags_up
@@ -61,9 +62,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             first = Predictor(model, settings, device)
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from error
-        predictors = [first, *(first.sibling() for _ in outputs[1:])]
-        inputs = first.model.manifest.inputs
-        self._inputs = Inputs(self, inputs, names, self._on_frames, self._on_missed)
+        inputs, meshes = model.manifest.inputs, Meshes(self, first)
+        self._inputs = Inputs(self, inputs, names, bool(meshes), self._on_frames, self._on_missed)
+        predictors = [meshes.predictor_for(name) for name in names or [self._inputs.target]]
         if taken := {one.tf_child for one in outputs} & {
             inputs.frame_id or None,
             *self._inputs.frames_read,
@@ -73,7 +74,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         if is_installed(DETECTIONS):
             self._objects = lean_publisher(self, DETECTIONS, "~/objects", OUTPUT_DEPTH)
         self._channels = [
-            Channel(self, *parts, self._inputs, partial(self._inputs.reset, slot))
+            Channel(self, *parts, meshes, self._inputs, partial(self._inputs.reset, slot))
             for slot, parts in enumerate(zip(outputs, predictors, state_files, strict=True))
         ]
 

@@ -1,7 +1,7 @@
 """Follow every object of an array, each with a predictor of its own, as for bin picking."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,7 +44,9 @@ class _Object:
 class Objects:
     """They share the settings of the node's own predictor, and what waits there for a person."""
 
-    def __init__(self, main: Predictor) -> None:
+    def __init__(self, main: Predictor, predictor_for: Callable[[str], Predictor]) -> None:
+        """`predictor_for` makes a new one for a class."""
+        self._predictor_for = predictor_for
         self._main, self._ids = main, map(str, itertools.count(1))
         self._matcher = Matcher(MAX_OBJECTS, MEMORY_NS)
         self._slots: dict[int, _Object] = {}
@@ -148,7 +150,8 @@ class Objects:
         """An id never passes to what may be another object. Its predictor sees that as a jump."""
         one, stamp_ns = self._slots.get(slot), seen.frame.stamp_ns
         if one is None or one.label != seen.label:
-            self._slots[slot] = _Object(next(self._ids), seen.label, self._main.sibling(), stamp_ns)
+            predictor = self._predictor_for(seen.label)
+            self._slots[slot] = _Object(next(self._ids), seen.label, predictor, stamp_ns)
             return
         one.seen_ns = stamp_ns
         if self._matcher.may_differ[slot]:
