@@ -44,6 +44,8 @@ GROSS, MIN_GROSS = 10.0, 1e-4
 axes that have no error at all."""
 MAX_SET_ASIDE = 0.15
 """Of the frames. Any more, and such runs are what this estimator is like."""
+MISS = np.repeat([10.0, 1.5], 3)
+"""An error beyond any tolerance."""
 LEAST_FROZEN = 5
 """Like frames in a row."""
 MEASURED = 20_000
@@ -98,6 +100,16 @@ class Dataset(NamedTuple):
     caveats: tuple[Caveat, ...]
     names_a_robot: bool
     """The messages say that the poses are a robot's."""
+    unconfirmed: Sequence[Run] = ()
+    """For each run, a copy whose truth is a `MISS` where the depth, as reference, left it open."""
+    reference_bias: Floats | None = None
+    """The (6,) variances of that reference's own bias."""
+
+    def for_the_flag(self) -> list[Run]:
+        """Return the runs with those misses. They are never learned from."""
+        pairs = zip(self.runs, self.unconfirmed, strict=False)
+        both = [b._replace(truth=np.where(a.known[:, None], a.truth, b.truth)) for a, b in pairs]
+        return both or self.runs
 
 
 def beginnings(runs: Sequence[Run]) -> list[Run]:
@@ -153,6 +165,12 @@ def build_dataset(
         run.groups[run.known] = groups[owners == index]
     is_corrected = description.takes_pose and not settings.relative
     wrong = _wrong_throughout(named, description.symmetry()) if is_corrected else []
+    biases = [r.reference_bias for r in recordings if r.reference_bias is not None]
+    unconfirmed = [
+        _as_misses(r, line, named[r.path], description)
+        for r, line in zip(recordings, aligned, strict=True)
+        if biases and r.path in named and r.path not in wrong
+    ]
     return Dataset(
         description,
         [run for path, run in named.items() if path not in wrong],
@@ -160,7 +178,19 @@ def build_dataset(
         {key: r.path.name for key, r in unique.items()},
         tuple(caveat for caveat in Caveat if any(caveat in line.caveats for line in aligned)),
         names_a_robot(next(iter(recordings[0].frames))),
+        unconfirmed,
+        np.mean(biases, 0) if biases else None,
     )
+
+
+def _as_misses(recording: Recording, line: Aligned, run: Run, inputs: InputDescription) -> Run:
+    """Return the run with a truth only where it is unconfirmed, each in its neighbour's group."""
+    assert recording.frames.poses is not None
+    truth = np.where(line.unconfirmed[:, None], poses.moved(recording.frames.poses, MISS), np.nan)
+    misses, rows = _validated(recording, truth, inputs), np.flatnonzero(run.known)
+    assert misses
+    neighbours = rows[np.searchsorted(rows, np.arange(len(run.truth))).clip(max=len(rows) - 1)]
+    return run._replace(truth=misses.truth, groups=run.groups[neighbours])
 
 
 def _with_backbone(

@@ -27,6 +27,8 @@ def with_depth_reference(
 ) -> Recording:
     """Return a recording that was read with depth, with a reference in place of that depth."""
     model, frames = load_model("untrained"), recording.frames
+    if frames.poses is None:
+        raise RecordingError(f"{recording.path}: --reference depth needs poses; name --pose")
     inputs = model.manifest.inputs.model_copy(update={"symmetries": tuple(symmetries)})
     model = replace(model, manifest=model.manifest.model_copy(update={"inputs": inputs}))
     predictor = Predictor(model, mesh=mesh, mesh_scale=mesh_scale)

@@ -10,7 +10,7 @@ from evidential_pose.core.prediction import Prediction
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning.calibrate import fit_student_t
-from evidential_pose.learning.dataset import Dataset, Run
+from evidential_pose.learning.dataset import MISS, Dataset, Run
 from evidential_pose.learning.fit_fusion import fusion_gains
 from evidential_pose.learning.fit_monitor import fit_monitor, monitored
 from evidential_pose.learning.held_out import Held
@@ -21,6 +21,16 @@ from evidential_pose.model.holdout import Holdout, Picks
 from evidential_pose.records import Records
 
 HOLDOUT_ROWS = 4096
+
+
+def _with_misses(holdout: Holdout, model: Model, held: Held) -> Holdout:
+    """Add the frames that the depth left open, as densely as the others. Each counts as a miss."""
+    rows = np.arange(0, len(held.truth), holdout.stride).astype(np.int64)
+    found = apply_calibration(model.calibration, held.contexts, held.terms)[rows]
+    in_body = poses.covariance_in_body(found["covariance"], found["pose"])
+    more = found["pose"], np.tile(MISS, (len(rows), 1)), in_body, held.groups[rows]
+    columns = [np.concatenate(pair) for pair in zip(holdout[:4], more, strict=True)]
+    return Holdout._make([*columns, holdout.stride])
 
 
 def finished(
@@ -43,7 +53,9 @@ def finished(
         gains = fusion_gains(manifest, dataset.runs, served)
         manifest = manifest.model_copy(update={"monitoring": monitoring, "fusion_gains": gains})
         # One run that is wrong throughout is a fault of that recording. More are the estimator's.
-        cut = cut_picks(dataset.runs + dataset.set_aside * (len(dataset.set_aside) > 1), inputs)
+        cut = cut_picks(
+            dataset.for_the_flag() + dataset.set_aside * (len(dataset.set_aside) > 1), inputs
+        )
         young = hold_out(cut.runs)
         found = apply_calibration(model.calibration, young.contexts, young.terms)
         picks = Picks(_results(model, found, young, len(found)).with_bias(unseen), *cut[1:])
@@ -53,6 +65,8 @@ def finished(
     distances = ellipsoids(holdout.parent_errors, in_parent, inputs.axes).distances
     predictive = fit_student_t(distances + 1e-12, len(inputs.axes))[0]
     head = fit_miss_head(holdout, predictive, inputs.symmetry())
+    if runs := [run for run in dataset.unconfirmed if run.known.any()]:
+        holdout = _with_misses(holdout, model, hold_out(runs))
     manifest = manifest.model_copy(
         update={"predictive": predictive.model_copy(update={"head": head})}
     )

@@ -100,6 +100,8 @@ def fit_monitor(
         changes["unseen_bias"] = unseen_bias(
             median_filter(errors, (SLOW, 1)), UNSEEN_SHARE
         ).tolist()
+    if dataset.reference_bias is not None:
+        changes["unseen_bias"] = dataset.reference_bias.tolist()
     if found.motion == "moving":
         steps = np.concatenate([_sizes(run.truth[run.known], 1) for run in runs])
         changes["stride"] = (MARGIN * np.quantile(steps, 0.99, 0)).tolist()

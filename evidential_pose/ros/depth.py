@@ -20,7 +20,13 @@ from evidential_pose.model.inputs import IMAGE
 from evidential_pose.predictor import Predictor
 from evidential_pose.ros.camera import QOS as TF_QOS
 from evidential_pose.ros.parameters import Source, declare_fixed
-from evidential_pose.ros.runtime import is_installed, listen_to_static, subscribe, take
+from evidential_pose.ros.runtime import (
+    is_installed,
+    listen_to_static,
+    message_class,
+    subscribe,
+    take,
+)
 
 QOS = QoSProfile(depth=30, reliability=ReliabilityPolicy.BEST_EFFORT)
 SILENCE = 5.0
@@ -75,7 +81,10 @@ class DepthInput:
         self._feeds: dict[Any, Callable[[Any], None]] = {}
         self._info = info.topic if info and info.is_named else info_topic(topic)
         self._subscribe(CAMERA_INFO, self._info, QOS, self._on_info)
-        self._listen(IMAGE)
+        feed, self._is_settled = partial(self._on_image, IMAGE), False
+        self._first = node.create_subscription(message_class(IMAGE), topic, feed, QOS)
+        """It serves until a publisher is known."""
+        self._feeds[self._first] = feed
         if self._may_follow_tf:
             listen_to_static(node, "/tf", self._join.buffer)
 
@@ -85,25 +94,32 @@ class DepthInput:
         self._release()
 
     def tick(self) -> None:
-        """Give up on overdue images, and switch to the other type if only that is offered."""
+        """Give up on overdue images, and subscribe as the publishers offer."""
         self._release()
-        if not self._join.shots:
-            publishers = self._node.get_publishers_info_by_topic(self._topic)
-            offered = DECODERS["image"].keys() & {one.topic_type for one in publishers}
-            if offered and self._kind not in offered:
-                del self._feeds[self._images]
-                self._node.destroy_subscription(self._images)
-                self._listen(min(offered))
+        if self._is_settled:
+            self._drop_first()
+            return
+        offers = self._node.get_publishers_info_by_topic(self._topic)
+        if kinds := DECODERS["image"].keys() & {one.topic_type for one in offers}:
+            self._is_settled, qos = True, QOS
+            # Best effort loses an image with any of its many fragments.
+            if all(one.qos_profile.reliability == ReliabilityPolicy.RELIABLE for one in offers):
+                qos = QoSProfile(depth=QOS.depth)
+            if IMAGE not in kinds:  # Within a node, DDS allows one type for a topic.
+                self._drop_first()
+            kind = max(kinds)
+            self._subscribe(kind, self._topic, qos, partial(self._on_image, kind))
+
+    def _drop_first(self) -> None:
+        if self._feeds.pop(self._first, None):
+            self._node.destroy_subscription(self._first)
 
     def _on_info(self, message: Any) -> None:
         self._join.lens = lens_of(message, self._topic)
 
-    def _listen(self, kind: str) -> None:
-        def feed(message: Any) -> None:
-            decode = cache(partial(DECODERS["image"][kind], message))
-            self._join.shots.append(Shot(stamp_of(message.header), message.header.frame_id, decode))
-
-        self._kind, self._images = kind, self._subscribe(kind, self._topic, QOS, feed)
+    def _on_image(self, kind: str, message: Any) -> None:
+        decode = cache(partial(DECODERS["image"][kind], message))
+        self._join.shots.append(Shot(stamp_of(message.header), message.header.frame_id, decode))
 
     def _on_tf(self, message: Any) -> None:
         for transform in transforms_of(message, static=False):
@@ -111,14 +127,12 @@ class DepthInput:
 
     def _subscribe(
         self, kind: str, topic: str, qos: QoSProfile, feed: Callable[[Any], None]
-    ) -> Any:
+    ) -> None:
         def wake(message: Any, _: Any) -> None:
             feed(message)
             self._release()
 
-        subscription = subscribe(self._node, kind, topic, qos, wake)
-        self._feeds[subscription] = feed
-        return subscription
+        self._feeds[subscribe(self._node, kind, topic, qos, wake)] = feed
 
     def _release(self) -> None:
         """An image that waits in a queue has come in time, so the queues are emptied first."""

@@ -49,3 +49,17 @@ def test_evaluate_shows_the_bias_that_the_poses_hide(tmp_path, mesh):
     with pytest.raises(RecordingError, match="confirms no pose"):
         hidden = write_depth_folder(tmp_path / "hidden", estimated(5), [HIDDEN])
         ep.evaluate(UNTRAINED, hidden, sources=SOURCES, mesh=mesh)
+
+
+def test_training_learns_the_bias_and_counts_what_stays_open_as_misses(tmp_path, mesh):
+    runs = [
+        write_depth_folder(tmp_path / f"{k}", estimated(60, seed=k), [SEEN] * 48 + [HIDDEN] * 12)
+        for k in range(3)
+    ]
+    settings = ep.TrainingSettings(effort=0.05)
+    model = ep.train(runs, settings, sources=SOURCES, mesh=mesh, device="cpu", progress=False)
+    assert (model.holdout.errors[:, 0] > 1).mean() == pytest.approx(0.2)
+    assert (np.linalg.norm(model.picks.frames.errors, axis=1) > 1).any()
+    alone, checked = ep.predict(model, runs[0]), ep.predict(model, runs[0], mesh=mesh)
+    assert metres_off(alone.poses).max() < 0.006 and alone.epistemic[:, 2, 2].min() > 0.002**2
+    assert alone.takeover.all() and not checked.takeover[:48].any()

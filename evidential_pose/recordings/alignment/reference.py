@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
+from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.interpolation import interpolate, usable_poses
@@ -46,6 +46,8 @@ class Aligned(NamedTuple):
     """What was found and not fitted."""
     notes: list[str]
     caveats: list[Caveat]
+    unconfirmed: Bools
+    """The frames within the span whose truth the depth left open."""
 
     def told(self, settings: LineupSettings) -> list[str]:
         """Return all that the user should hear."""
@@ -92,7 +94,8 @@ def align_reference(
             * (bad > 0)
         )
     truth[~wanted] = np.nan
-    return Aligned(truth, job.findings, job.notes, job.caveats)
+    unconfirmed = wanted & (False if recording.unconfirmed is None else recording.unconfirmed)
+    return Aligned(truth, job.findings, job.notes, job.caveats, unconfirmed)
 
 
 class _Job:
