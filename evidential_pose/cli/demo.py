@@ -1,82 +1,72 @@
-"""The main job on simulated data."""
+"""The main job on simulated data: a pick cell in closed loop."""
 
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import trimesh
 
 from evidential_pose import api
 from evidential_pose.errors import OutputError
+from evidential_pose.model.file import load_model
 from evidential_pose.model.inputs import Sources
-from evidential_pose.reasons import Kind, Reason
+from evidential_pose.predictor import Predictor
 from evidential_pose.ros import NO_ROS, ros_is_available
-from evidential_pose.simulation.box import RATE, TOPICS, simulate_wrist
+from evidential_pose.simulation import cell
+from evidential_pose.simulation.box import TOPICS
 
-TRAINING_RUNS = 6
-RUN_SECONDS = 30
-WARM_UP = "import evidential_pose as ep; ep.Predictor(ep.load_model('untrained'))"
-
-
-class _Narrator:
-    """Prints each takeover, each further kind of cause during it, and its end."""
-
-    def __init__(self) -> None:
-        self._told: set[Kind] = set()
-
-    def __call__(self, seconds: float, reason: Reason) -> None:
-        kind = reason.kind
-        if reason and kind not in self._told and not (self._told and kind is Kind.RECOVERING):
-            print(
-                f"  {seconds:5.1f} s  {'        ' if self._told else 'TAKEOVER'}  {reason}",
-                flush=True,
-            )
-            self._told.add(kind)
-        elif not reason and self._told:
-            print(f"  {seconds:5.1f} s  autonomous", flush=True)
-            self._told.clear()
+TRAINING, SCORED, PARTS, RATE = range(60), range(100, 112), range(1000, 1100), 10.0
+WARM_UP = (
+    "import sys, evidential_pose as ep; ep.Predictor(ep.load_model('untrained'), mesh=sys.argv[1])"
+)
 
 
 def run_demo(folder: Path) -> None:
-    """Record, train, serve and report, leaving the files in the folder."""
+    """Record, train, pick and report, leaving the files in the folder."""
+    mesh = folder / "simulated_box.stl"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "bags").mkdir(parents=True, exist_ok=True)
+        trimesh.Trimesh(**trimesh.triangles.to_kwargs(cell.MESH)).export(mesh)
     except OSError as error:
-        raise OutputError(f"cannot make the folder {folder}: {error.strerror}") from error
+        raise OutputError(f"cannot write to {folder}: {error.strerror}") from error
+    print("All of this demo is simulated: a wrist camera looks at one new box after another, and")
+    print("from some views its estimator is steadily wrong. A grasp may be 15 mm and 0.15 rad off.")
     # A first run compiles the node's kernels meanwhile, on another core.
-    with subprocess.Popen([sys.executable, "-c", WARM_UP]):
-        _run(folder)
+    with subprocess.Popen([sys.executable, "-c", WARM_UP, mesh]):
+        model = _trained(folder)
+    how = "through the live node, over DDS" if ros_is_available() else f"WITHOUT the node: {NO_ROS}"
+    print(f"2. Picking {len(PARTS)} new boxes {how}.", flush=True)
+    peers = {
+        "always grasp": cell.ScoreThreshold(0),
+        "a tuned threshold on the score": cell.ScoreThreshold.tuned(TRAINING, RATE),
+    }
+    tallies = {name: cell.run_cell(peer, PARTS, RATE) for name, peer in peers.items()}
+    for name, shape in (("evidential_pose", None), ("evidential_pose with depth", mesh)):
+        with _adviser(model, shape) as adviser:
+            tallies[name] = cell.run_cell(adviser, PARTS, RATE)
+    print(f"The bags, the model and a report are in {folder}.\n\n{cell.table(tallies)}")
 
 
-def _run(folder: Path) -> None:
-    print("All data in this demo is simulated: a wrist camera circles a box and finds it by PnP.")
-    print(f"1. Recording {TRAINING_RUNS} runs in which a hand sometimes covers the box.")
-    bags = [folder / f"simulated_train_{seed}.mcap" for seed in range(TRAINING_RUNS)]
-    for seed, bag in enumerate(bags):
-        simulate_wrist(seed, RUN_SECONDS).save(bag)
-    new_run = folder / "simulated_new_run.mcap"
-    simulate_wrist(TRAINING_RUNS, RUN_SECONDS, moved=True, unfamiliar=True).save(new_run)
-
-    print("2. Training.", flush=True)
-    model, model_path = (
-        api.train(bags, sources=Sources(camera=TOPICS["camera"])),
-        folder / "simulated.model",
-    )
-    model.save(model_path)
-
-    narrator = _Narrator()
-    if ros_is_available():
-        from evidential_pose.ros.live_demo import run_live
-
-        print(
-            "3. Replaying a new run into the node over DDS, sped up. The box is moved; lights dim."
-        )
-        print(f"  The node published {run_live(model_path, new_run, narrator)} poses.")
-    else:
-        print(f"3. The node is NOT run: {NO_ROS}. These are its core's results for a new run.")
-        for index, reason in enumerate(api.predict(model, new_run).reasons):
-            narrator(index / RATE, reason)
-
-    print("4. Scoring the new run against its reference.")
-    evaluation = api.evaluate(model, new_run)
+def _trained(folder: Path) -> Path:
+    print(f"1. Recording {len(TRAINING)} short looks with a reference, and training.", flush=True)
+    bags = {seed: folder / f"bags/simulated_{seed}.mcap" for seed in (*TRAINING, *SCORED)}
+    for seed, bag in bags.items():
+        cell.record(seed, RATE).save(bag)
+    model = api.train([bags[seed] for seed in TRAINING], sources=Sources(camera=TOPICS["camera"]))
+    model.save(path := folder / "simulated.model")
+    evaluation = api.evaluate(model, [bags[seed] for seed in SCORED], cell.SETTINGS)
     evaluation.save_report(folder / "simulated_report.html")
-    print(evaluation.summary())
-    print(f"The bags, the model and the report are in {folder}.")
+    return path
+
+
+@contextmanager
+def _adviser(model: Path, mesh: Path | None) -> Iterator[cell.Adviser]:
+    if not ros_is_available():
+        yield cell.Core(Predictor(load_model(model), cell.SETTINGS, mesh=mesh), bool(mesh))
+        return
+    from evidential_pose.ros.live_cell import live_node
+
+    with live_node(model, mesh) as node:
+        yield node

@@ -118,7 +118,7 @@ def judge(
 def _for_picks(picks: dict[str, Any] | None, max_risk: float) -> list[str]:
     if not picks:
         return []
-    point = f"Of {picks['picks']} picks that look for {picks['watch']:g} s, {picks['grasped']:.0%} are grasped"
+    point = f"Of {picks['picks']} picks of {picks['watch']:g} s, {picks['grasped']:.0%} are grasped"
     if picks["grasps"]:
         point += (
             f", after a median {picks['median_wait']:.2g} s; {picks['missed_when_grasped']:.1%} of "
@@ -129,7 +129,7 @@ def _for_picks(picks: dict[str, Any] | None, max_risk: float) -> list[str]:
         points.append(f"Always grasping at the first pose misses {blind:.1%}.")
     if score := picks["best_score_threshold"]:
         points.append(
-            f"The best threshold on one feature, chosen in hindsight, grasps {score['grasped']:.0%} "
+            f"The best threshold on one feature, in hindsight, grasps {score['grasped']:.0%} "
             f"and misses {score['missed_when_grasped']:.1%}."
         )
     return points

@@ -307,9 +307,12 @@ def _align_all(recordings: Sequence[Recording], training: TrainingSettings) -> l
         drifts = any("drift" in finding.kinds for finding in line.findings)
         otherwise = "" if drifts else ", or --align none to learn it as noise"
         raise TrainingError(f"{recording.path}: {advice(line.findings, settings)}{otherwise}")
+    told: dict[str, list[Path]] = {}
     for recording, line in pairs:
         for note in line.told(settings):
-            logger.warning("%s: %s", recording.path, note)
+            told.setdefault(note, []).append(recording.path)
+    for note, (path, *others) in told.items():
+        logger.warning("%s%s: %s", path, f" and {len(others)} more" * bool(others), note)
     return aligned
 
 

@@ -128,14 +128,18 @@ def _placed(run: Run) -> Floats:
 
 def _motion(runs: Sequence[Run], errors: Floats, follows_camera: bool, period: float) -> Motion:
     """Say whether the truth rests in the frame that the track is kept in."""
-    lag = min(frames_in(TRAVEL_SECONDS, period), max(run.known.sum() for run in runs) - 1)
-    seen, placed = (
-        np.quantile(np.concatenate([_sizes(path, lag) for path in paths]), 0.75, 0)
-        for paths in (
-            [run.truth[run.known] for run in runs],
-            [_placed(run) if follows_camera else run.truth[run.known] for run in runs],
-        )
-    )
+    longest = min(frames_in(TRAVEL_SECONDS, period), max(run.known.sum() for run in runs) - 1)
+
+    def travel(paths: list[Floats]) -> Floats:
+        """A part that is swapped now and then goes far in that time, but not in most moments."""
+        lags = longest, max(longest // 10, 1)
+        sizes = [
+            np.concatenate([_sizes(path, lag) for path in paths]) * longest / lag for lag in lags
+        ]
+        return np.asarray(np.min([np.quantile(some, 0.75, 0) for some in sizes], 0))
+
+    seen = travel([run.truth[run.known] for run in runs])
+    placed = travel(list(map(_placed, runs))) if follows_camera else seen
     usual = np.median(np.linalg.norm(errors.reshape(-1, 2, 3), axis=2), 0)
     return (
         "moving"

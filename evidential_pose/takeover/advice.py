@@ -9,21 +9,23 @@ from evidential_pose.arrays import Floats
 from evidential_pose.geometry.poses import matrices
 from evidential_pose.takeover.box import Box
 
-LEAST_POSES, LEAST_SECONDS = 3, 0.3
-"""A trend takes so many."""
+KEPT, LEAST_SECONDS = 3, 0.3
+"""Risks, which span half of the track's age; and the age from which they show a trend."""
 
 
 class Trend:
     """The risks of one track, kept ever further apart."""
 
     def __init__(self) -> None:
-        self._past: deque[tuple[float, float]] = deque(maxlen=LEAST_POSES)
+        self._past: deque[tuple[float, float]] = deque(maxlen=KEPT)
 
     def will_reach(self, age: float, risk: float, limit: float, patience: float) -> bool:
         """Take a risk. Say whether, falling as a power of the age, it is under a limit in time."""
+        if self._past and age < self._past[-1][0]:  # The track has begun anew.
+            self._past.clear()
         if not self._past or age >= math.sqrt(2) * self._past[-1][0]:
             self._past.append((max(age, LEAST_SECONDS / 4), risk))
-        if len(self._past) < LEAST_POSES or age < LEAST_SECONDS:
+        if len(self._past) < 2 or age < LEAST_SECONDS:
             return True
         then, before = self._past[0]
         power = math.log(max(risk, 1e-12) / max(before, 1e-12)) / math.log(age / then)

@@ -25,7 +25,7 @@ UNVERIFIED_WAIT, UNVERIFIED_SHARE = 5.0, 1 / 8
 """With no held-out picks, a first `go` after t seconds may have (t / (t + wait))^2 of `max_risk`,
 and at least this share."""
 FIRST_SHARE = 0.8
-"""Of `max_risk`, for a first `go`. Of many frames, the first under a limit is there partly by luck."""
+"""Of `max_risk`, for a first `go`. The first frame under a limit is there partly by luck."""
 NOISE_POSES = 4
 """An untrained model has seen nothing of the noise before so many poses."""
 

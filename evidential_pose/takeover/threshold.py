@@ -69,8 +69,8 @@ class _Rows(NamedTuple):
     def bounds(self, first: Ints, last: Ints, new_run: float, as_one: float = 0.0) -> Floats:
         """Return the bound on the miss rate at each step; NaN where nothing is accepted.
 
-        That is the rate plus its standard error between recordings, after one more recording that
-        misses at the rate `new_run`. A row is accepted from its `first` step until before its `last`.
+        That is the rate plus its standard error between recordings, after one more recording
+        that misses at the rate `new_run`. A row counts from its `first` step until its `last`.
         """
         runs = self.groups.max() + 1
 

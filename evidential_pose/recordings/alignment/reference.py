@@ -28,6 +28,7 @@ from evidential_pose.recordings.alignment.findings import (
     is_unrelated,
 )
 from evidential_pose.recordings.alignment.mount import find_mount
+from evidential_pose.recordings.alignment.parts import part_starts
 from evidential_pose.recordings.alignment.scale import find_scale, scaled
 from evidential_pose.recordings.recording import STILL, Recording
 from evidential_pose.settings import LineupSettings
@@ -319,15 +320,18 @@ class _Job:
         return None if best == given else best
 
     def still_object(self, camera: Floats) -> Floats:
-        """Return the object's mean pose in the fixed frame, as the moving camera sees it."""
+        """Return each part's mean pose in the fixed frame, as the moving camera sees it."""
         known = np.isfinite(camera[:, 0])
         if self.estimate is None or not (seen := known & self.usable).any():
             raise RecordingError(
                 f"{self.recording.path}: a {STILL} reference needs poses of the object"
             )
         placed = poses.compose(camera[seen], self.estimate[seen])
-        mean = poses.robust_mean(self._alike(placed, poses.robust_mean(placed)))
-        truth = camera.copy()
-        truth[known] = poses.compose(poses.inverse(camera[known]), mean)
+        placed, rows = self._alike(placed, poses.robust_mean(placed)), np.flatnonzero(seen)
+        intervals = np.diff(self.stamps[rows], prepend=self.stamps[rows[0]])
+        starts = part_starts(placed, np.flatnonzero(intervals > 5 * np.median(intervals)))
+        means = np.array([poses.robust_mean(part) for part in np.split(placed, starts)])
+        truth, part = camera.copy(), np.searchsorted(rows[starts], np.arange(len(camera)), "right")
+        truth[known] = poses.compose(poses.inverse(camera[known]), means[part[known]])
         self.caveats.append(Caveat.STILL)
         return truth
