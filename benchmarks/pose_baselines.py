@@ -12,21 +12,23 @@ from smoothers import settings_of
 
 import evidential_pose as ep
 from evidential_pose.core.calibration import apply_calibration
+from evidential_pose.core.features import Context
 from evidential_pose.core.network import Terms
 from evidential_pose.core.track.features import axes_of
-from evidential_pose.core.track.records import PLACE
 from evidential_pose.geometry import poses
 from evidential_pose.learning.backbone import Backbone
 from evidential_pose.learning.crossfit.folds import FOLDS
 from evidential_pose.learning.crossfit.optimise import Schedule, optimise
 from evidential_pose.learning.dataset import Dataset, Run
+from evidential_pose.learning.finish import results_of
 from evidential_pose.learning.graph import Encoder
-from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on, holdout_of
+from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on
 from evidential_pose.learning.manifolds import Euclidean
 from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.tasks.correct import DESCRIBED, CorrectTraining
 from evidential_pose.learning.thesis.network import ThesisNetwork
 from evidential_pose.model.tracking import Tracking
+from evidential_pose.records import zeros
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.criteria import Criteria
 from evidential_pose.takeover.flag import Flag
@@ -94,15 +96,15 @@ class Filters:
         """Return both sets' results, for the setting and the bias that miss least in training."""
 
         def of(outputs: list[np.ndarray], bias: np.ndarray, some: list[int]) -> Held:
-            places = np.zeros(sum(len(outputs[k]) for k in some), PLACE)
-            places["anchor"] = np.concatenate([outputs[k] for k in some])
-            places["axes"] = np.concatenate([self._axes[k] for k in some])
+            contexts = zeros(Context, sum(len(outputs[k]) for k in some))
+            contexts["anchor"] = np.concatenate([outputs[k] for k in some])
+            contexts["axes"] = np.concatenate([self._axes[k] for k in some])
             squares = [self._errors(k, outputs[k], self._runs[k].given) ** 2 for k in some]
             scatter = np.concatenate([_running_mean(values, self._first) for values in squares])
             noise = scatter[..., None] * np.eye(6) + self._noise / 4
             groups = np.concatenate([np.full(len(outputs[k]), k) for k in some])
             truth = np.concatenate([self._runs[k].truth for k in some])
-            return Held(places, _terms(bias + 0 * scatter, noise, 1e-6 * noise), truth, groups)
+            return Held(contexts, _terms(bias + 0 * scatter, noise, 1e-6 * noise), truth, groups)
 
         def cost(option: tuple[list[np.ndarray], np.ndarray]) -> tuple[float, float]:
             outputs, bias = option
@@ -134,7 +136,7 @@ def on_our_track(
     """Return out-of-fold and test results of networks that get all our track's inputs."""
     torch.manual_seed(seed)
     training = CorrectTraining(train, ep.TrainingSettings(seed=seed), "cpu")
-    (seen, steps), (unseen, _) = (training.seen(tracking, runs) for runs in (train.runs, test))
+    (seen, steps), (unseen, _) = (training.stepped(tracking, runs) for runs in (train.runs, test))
     encoder = Encoder(seen.inputs, DESCRIBED)
     problem = training.problem(encoder, seen, steps)
     x, x_test = (encoder(e.inputs)[0] for e in (seen, unseen))
@@ -165,8 +167,8 @@ def on_our_track(
     )
     terms = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
     return (
-        Held(seen.places, Terms(**terms), seen.truth, seen.groups),
-        Held(unseen.places, terms_of(-1, x_test), unseen.truth, unseen.groups),
+        Held(seen.contexts, Terms(**terms), seen.truth, seen.groups),
+        Held(unseen.contexts, terms_of(-1, x_test), unseen.truth, unseen.groups),
     )
 
 
@@ -176,13 +178,18 @@ def served(
     """Calibrate on the first as `train` does, and flag the second's runs of these lengths."""
     inputs, settings = model.manifest.inputs, ep.TakeoverSettings(tolerance=tolerance)
     calibration, predictive, _ = calibrated_on(train, inputs, FLOORS)[1]
-    holdout = holdout_of([train], calibration, inputs.symmetry())
+    holdout = results_of(model, apply_calibration(calibration, train.contexts, train.terms), train)
     head = fit_miss_head(holdout, predictive, inputs.symmetry())
     changes = {"predictive": predictive.model_copy(update={"head": head})}
-    model = replace(model, manifest=model.manifest.model_copy(update=changes), holdout=holdout)
-    found = apply_calibration(calibration, test.places, test.terms, np.zeros(3))
-    for name in ("departure", "moved", "slip"):  # The guards only ever raise the flag.
-        found[name] = 0
+    model = replace(
+        model, manifest=model.manifest.model_copy(update=changes), holdout=holdout, picks=None
+    )
+    found = apply_calibration(calibration, test.contexts, test.terms)
+    found["in_body"] = poses.covariance_in_body(found["covariance"], found["pose"])
+    found["is_usable"], found["age"] = (
+        True,
+        1e9,
+    )  # No monitor and no wait for a first go hold them back.
     verdicts, takeover = Criteria(model, settings).assess(found), []
     for length in lengths:
         flag = Flag(settings)

@@ -58,8 +58,8 @@ def finished(
         )
         young = hold_out(cut.runs)
         found = apply_calibration(model.calibration, young.contexts, young.terms)
-        picks = Picks(_results(model, found, young, len(found)).with_bias(unseen), *cut[1:])
-    holdout = _results(model, served, held, HOLDOUT_ROWS, is_monitored=not inputs.is_relative)
+        picks = Picks(results_of(model, found, young, len(found)).with_bias(unseen), *cut[1:])
+    holdout = results_of(model, served, held, is_monitored=not inputs.is_relative)
     axes = poses.axes(holdout.poses)
     in_parent = axes @ holdout.covariances @ axes.swapaxes(1, 2)
     distances = ellipsoids(holdout.parent_errors, in_parent, inputs.axes).distances
@@ -73,11 +73,11 @@ def finished(
     return replace(model, manifest=manifest, holdout=holdout.with_bias(unseen), picks=picks)
 
 
-def _results(
+def results_of(
     model: Model,
     predictions: Records[Prediction],
     held: Held,
-    most: int,
+    most: int = HOLDOUT_ROWS,
     is_monitored: bool = False,
 ) -> Holdout:
     """Return evenly spaced results."""

@@ -57,7 +57,7 @@ class CorrectTraining(Training):
         copies = augmented_copies(self.runs, size, np.random.default_rng(self.settings.seed))
         if self.inputs.is_planar:
             copies = list(map(grounded, copies))
-        examples, steps = self._stepped(self._tracking, [*self.runs, *copies])
+        examples, steps = self.stepped(self._tracking, [*self.runs, *copies])
         count = sum(int(run.known.sum()) for run in self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         # The first is preferred. Without the camera, long spans serve only an object at rest.
@@ -79,7 +79,7 @@ class CorrectTraining(Training):
         )
 
     def _constant(self) -> Fitted:
-        examples, steps = self._stepped(self._from_the_input, self.runs)
+        examples, steps = self.stepped(self._from_the_input, self.runs)
         encoder, problem, network = self._prepared(examples, steps)
         return Fitted(
             "a constant covariance",
@@ -92,7 +92,7 @@ class CorrectTraining(Training):
         )
 
     def fit_thesis(self, advance: Advance) -> list[Fitted]:
-        examples, steps = self._stepped(self._from_the_input, self.runs)
+        examples, steps = self.stepped(self._from_the_input, self.runs)
         target = poses.moved(poses.IDENTITY, steps)
         fitted = self.thesis_on(Encoder(examples.inputs, DESCRIBED), examples, target, advance)
         return [fitted._replace(tracking=self._from_the_input)]
@@ -100,7 +100,7 @@ class CorrectTraining(Training):
     def baseline(self) -> Floats:
         return np.concatenate([run.errors(self.inputs.symmetry())[run.known] for run in self.runs])
 
-    def _stepped(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
+    def stepped(self, tracking: Tracking, runs: Sequence[Run]) -> tuple[Examples, Floats]:
         """Return the examples, and the (n, 6) steps from their anchors to the truth."""
         examples = self.examples(Track(tracking, self.inputs), runs)
         anchors, symmetry = examples.contexts["anchor"], self.inputs.symmetry()
