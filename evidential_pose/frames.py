@@ -44,8 +44,6 @@ class Frame(NamedTuple):
     """The depth image's 3x3 intrinsics, in pixels."""
     depth_camera: Sequence[float] | None = None
     """The pose of the depth image's optical frame in `frame_id`, if that is another frame."""
-    members: Sequence["Frame"] = ()
-    """For the node: one for each object of an array."""
     sent_ns: int = 0
     """For the node: when the estimator sent it, on the monotonic clock."""
     repeated: bool = False

@@ -22,6 +22,16 @@ from evidential_pose.records import Records
 
 HOLDOUT_ROWS = 4096
 
+MISHAP = 0.1
+"""The share of all frames, below which one wrong run is put down to its recording."""
+
+
+def _estimators_own(dataset: Dataset) -> list[Run]:
+    """Return the runs that are wrong throughout, but for a lone and brief one: a bad recording."""
+    wrong, right = (sum(len(r.truth) for r in runs) for runs in (dataset.set_aside, dataset.runs))
+    is_mishap = len(dataset.set_aside) == 1 and wrong < MISHAP * (wrong + right)
+    return [] if is_mishap else dataset.set_aside
+
 
 def _with_misses(holdout: Holdout, model: Model, held: Held) -> Holdout:
     """Add the frames that the depth left open, as densely as the others. Each counts as a miss."""
@@ -52,10 +62,7 @@ def finished(
         served = monitored(manifest, dataset.runs, served)[0]
         gains = fusion_gains(manifest, dataset.runs, served)
         manifest = manifest.model_copy(update={"monitoring": monitoring, "fusion_gains": gains})
-        # One run that is wrong throughout is a fault of that recording. More are the estimator's.
-        cut = cut_picks(
-            dataset.for_the_flag() + dataset.set_aside * (len(dataset.set_aside) > 1), inputs
-        )
+        cut = cut_picks(dataset.for_the_flag() + _estimators_own(dataset), inputs)
         young = hold_out(cut.runs)
         found = apply_calibration(model.calibration, young.contexts, young.terms)
         picks = Picks(results_of(model, found, young, len(found)).with_bias(unseen), *cut[1:])

@@ -241,9 +241,10 @@ class Channel:
     def _on_verdict(self, _: Any, response: Any) -> Any:
         self._check_for_silence()
         now = self.current
-        answer = Answer(now.action, now.risk, now.reason, self.predictor.supervisor.move)
+        answer = Answer(now.action, now.risk, now.reason)
         response.success = not answer.reason
-        response.message = handoff.answer_json(answer._asdict(), self._latest)
+        words = answer._asdict() | {"move": self.predictor.supervisor.move}
+        response.message = handoff.answer_json(words, self._latest)
         return response
 
     def _on_ask(self, request: Any, response: Any) -> Any:
@@ -259,7 +260,8 @@ class Channel:
             response.result.reason = json.dumps({"error": str(error)})
             return response
         patience = min(freshness.patience + freshness.timeout, 1e9)
-        words = answer._asdict() | {"patience": patience, "object": judged.id}
+        move = None if found else self.predictor.supervisor.move_for(tolerance, answer.reason)
+        words = answer._asdict() | {"patience": patience, "object": judged.id, "move": move}
         response.result.successful = not answer.reason
         response.result.reason = handoff.answer_json(words, judged.estimate)
         return response

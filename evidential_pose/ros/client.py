@@ -128,7 +128,7 @@ class PlannerClient:
         Nothing in the node changes. Settings that the tolerance leaves unstated are the node's.
         """
         found = self._ask(tolerance, timeout)
-        return Answer(found.action, found.risk, found.reason, found.move)
+        return Answer(found.action, found.risk, found.reason)
 
     def pick(self, tolerance: Tolerance, timeout: float = 10.0) -> Pick:
         """Wait for `go` under a tolerance, and follow it. Of an array's objects, take the safest.

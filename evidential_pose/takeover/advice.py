@@ -21,10 +21,11 @@ class Trend:
 
     def will_reach(self, age: float, risk: float, limit: float, patience: float) -> bool:
         """Take a risk. Say whether, falling as a power of the age, it is under a limit in time."""
+        age = max(age, LEAST_SECONDS / 4)
         if self._past and age < self._past[-1][0]:  # The track has begun anew.
             self._past.clear()
         if not self._past or age >= math.sqrt(2) * self._past[-1][0]:
-            self._past.append((max(age, LEAST_SECONDS / 4), risk))
+            self._past.append((age, risk))
         if len(self._past) < 2 or age < LEAST_SECONDS:
             return True
         then, before = self._past[0]

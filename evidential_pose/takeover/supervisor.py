@@ -43,8 +43,6 @@ class Answer(NamedTuple):
     action: Action
     risk: float
     reason: Reason
-    move: tuple[float, ...] | None = None
-    """Where waiting will not do: a unit vector in the poses' frame, to move the camera along."""
 
 
 class _Recent(NamedTuple):
@@ -56,7 +54,7 @@ class Supervisor:
     """Keeps one object's flag, and the latest predictions behind it."""
 
     move: tuple[float, ...] | None
-    """As in `Answer`."""
+    """Where waiting will not do: a unit vector in the poses' frame, to move the camera along."""
     _absence: Reason
     """Why there is no estimate just now, if that is so."""
 
@@ -104,7 +102,7 @@ class Supervisor:
         if len(answered) < len(frames):
             found, predictions = predictions, blank_predictions(len(frames))
             predictions[np.array(list(answered), int)] = found[list(answered.values())]
-        actions, risks, reasons, _ = zip(*decisions, strict=True)
+        actions, risks, reasons = zip(*decisions, strict=True)
         trained, is_relative = self._inputs, self._inputs.is_relative
         return Estimates(
             np.array([frame.stamp_ns for frame in frames], np.int64),
@@ -258,7 +256,12 @@ class Supervisor:
         flag, risk = self._replay(settings, self._recent, self.outcomes.strictness)
         reason = self.flag.waiting or flag.reason
         action = "idle" if self._is_idle(reason) else action_for(reason)
-        return Answer(action, risk, reason, self._move(self._criteria_for(settings), reason))
+        return Answer(action, risk, reason)
+
+    def move_for(self, tolerance: Tolerance, reason: Reason) -> tuple[float, ...] | None:
+        """Return `move`, for the reason that `ask` gave under a tolerance."""
+        settings = self.settings.model_copy(update={"tolerance": tolerance})
+        return self._move(self._criteria_for(settings), reason)
 
     def _replay(
         self, settings: TakeoverSettings, recent: Sequence[_Recent], strictness: float

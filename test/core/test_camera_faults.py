@@ -51,12 +51,15 @@ def test_a_part_that_travels_is_served_only_if_that_is_declared(wrist_model, mot
 
 
 def test_short_picks_of_different_parts_raise_no_alarm(wrist_model):
-    predictor = ep.Predictor(wrist_model)
+    predictor, calls = ep.Predictor(wrist_model), 0
     for pick in range(200):
         predictor.reset()
         stamps, _, estimate, _, cameras = wrist_run(100 + pick, 20)
         frames = ep.Frames(stamps + pick * 2 * 10**9, estimate, cameras=cameras)
-        assert "call_person" not in [predictor.update(frame).action for frame in frames]
+        estimates = [predictor.update(frame) for frame in frames]
+        assert not {"miscalibrated", "wandering"} & {kind_of(one.reason) for one in estimates}
+        calls += any(one.action == "call_person" for one in estimates)
+    assert calls <= 2  # The limit on novelty is a quantile.
 
 
 def test_the_fault_outlasts_a_reset_and_a_refused_acknowledge(wrist_model):

@@ -15,7 +15,7 @@ from evidential_pose.geometry import poses
 from evidential_pose.learning.vision.encoder import resampling
 from evidential_pose.model.images import intrinsics_of
 from evidential_pose.propagation import Propagation
-from evidential_pose.recordings.text.intrinsics import read_intrinsics
+from evidential_pose.recordings.text.intrinsics import read_lens
 
 SMALL = QUICK.updated({"image_size": 32})
 
@@ -133,11 +133,11 @@ def test_bad_backbones_are_named(crop_runs, tmp_path, capsys):
 def test_camera_info_is_read_as_saved_or_as_echoed(tmp_path):
     path = tmp_path / "camera_info.yaml"
     path.write_text(f"height: {HEIGHT}\nwidth: {WIDTH}\nk: {MATRIX}\n---\n", "utf-8-sig")
-    assert read_intrinsics(path)[:2] == (FOCAL / WIDTH, FOCAL / HEIGHT)
+    assert read_lens(path).intrinsics[:2] == (FOCAL / WIDTH, FOCAL / HEIGHT)
     for text in ("", "k: [1, 2]", f"height: 1\nwidth: 1\nk: {[0] * 9}", "- 1"):
         path.write_text(text)
         with pytest.raises(ep.EvidentialPoseError, match="camera_matrix"):
-            read_intrinsics(path)
+            read_lens(path)
 
 
 def test_the_head_trains_in_a_users_own_loop():

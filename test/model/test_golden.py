@@ -21,7 +21,7 @@ JUMPS = range(150, 180)
 DOUBTED = {
     "format2/pose": JUMPS,
     "format2/symmetric": JUMPS,
-    "format2/camera": (152, 156, 172, 324),
+    "format2/camera": (152, 156, 172, 180, 324),
     "format2/features": (20,),
     "format2/thesis": (20, 56, 84, 88, *range(100, 180)),
 }

@@ -61,7 +61,7 @@ def test_the_timeout_follows_the_models_rate(tmp_path):
     )
     assert predictor_for(model).supervisor.freshness.timeout == pytest.approx(1.8)
     assert predictor_for(model, input_timeout=0.7).supervisor.freshness.timeout == 0.7
-    assert predictor_for(model, latch=True).run(ep.Frames(slow[:200], ESTIMATE)).takeover.sum() == 2
+    assert not predictor_for(model, latch=True).run(ep.Frames(slow[:200], ESTIMATE)).takeover.any()
 
 
 @pytest.mark.parametrize("silent", [True, False])

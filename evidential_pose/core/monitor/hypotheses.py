@@ -190,22 +190,29 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
 
 
 @kernel
-def lags(state: State, sample: Sample, out: Statistics) -> float:
+def lags(state: State, sample: Sample, has_jumped: bool, out: Statistics) -> float:
     """Return the probability that the output stays apart from its input.
 
     A filter that lagged a moving part may do so again. A still one can only creep, so its mean is
-    slower, and counts an outlier as if it were at the limit of the noise.
+    slower, and counts an outlier as if it were at the limit of the noise. The mean begins anew
+    after a jump, whose own frame has a hypothesis already.
     """
+    state.lagging *= (1 - 1 / (3 * RECENT)) * (not state.is_still)
+    state.lag_count = 0 if has_jumped else state.lag_count + 1
+    if has_jumped:
+        return state.lagging
     least = 1 / RECENT**2 if state.is_still else 1 / RECENT
-    rate = max(1 / state.count, least)
+    rate = max(1 / state.lag_count, least)
+    before = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag)
     for axis in range(6):
         sample.change[axis] = sample.residual[axis] - state.lag[axis]
-    size = _size(state, sample, step_in(sample.change)) * state.is_still * (state.count > 1)
+    size = _size(state, sample, step_in(sample.change)) * state.is_still * (state.lag_count > 1)
     for axis in range(6):
         state.lag[axis] += rate * sample.change[axis] / math.sqrt(1 + size / LIMIT**2)
     # The limit is for a mean that has all of its poses.
     excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag) * least / rate
-    state.lagging *= (1 - 1 / (3 * RECENT)) * (not state.is_still)
+    if not state.is_still and state.lag_count > 1:  # One outlier is no lag.
+        excess = min(excess, before)
     state.lagging = max(probability(excess), state.lagging)
     return state.lagging
 

@@ -137,6 +137,7 @@ def _begin(state: State, views: Views, sample: Sample) -> None:
     """Begin anew where the part is seen, as nothing before it is in the same frame."""
     state.count, state.occupancy, state.slow_age, state.lagging = 0, 0.0, 0.0, 0.0
     state.has_returned = state.is_relocated = False
+    state.lag_count = 0
     state.occupancies[:] = state.noiseless[:] = state.speeds[:] = 0.0
     for group in range(3):
         state.variance[group] = state.noise[group]
@@ -195,7 +196,7 @@ def _rivals(
     """Fill in the hypotheses that outlast a frame."""
     one.weights[RETURN], place = hypotheses.swaps(state, sample, statistics)
     store(one.offsets[RETURN], step_in(state.places[place]))
-    one.weights[LAG] = hypotheses.lags(state, sample, statistics)
+    one.weights[LAG] = hypotheses.lags(state, sample, one.weights[JUMP] > 1 / 4, statistics)
     store(one.offsets[LAG], step_in(state.lag if state.is_still else sample.residual))
     one.weights[WANDER] = state.wandering > 0
     is_stuck = is_new and hypotheses.ignores_camera(state, sample)
