@@ -16,6 +16,7 @@ from evidential_pose.core.prediction import CONTRADICTED, JUMP, LAG, RETURN, Pre
 from evidential_pose.errors import SettingsError
 from evidential_pose.frames import Frame, pose_fault
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.rotations import pose_in, write_axes
 from evidential_pose.model.manifest import Manifest
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.records import Records
@@ -62,7 +63,7 @@ class DepthCheck:
             if camera is not None and (unusable := pose_fault(camera)):
                 raise SettingsError(f"depth_camera is not usable ({unusable.detail})")
             T_depth_parent = poses.IDENTITY if camera is None else poses.inverse(camera)
-            axes = poses.axes(one["pose"][0])
+            axes = _axes(one["pose"][0])
             prior, depth = axes @ one["in_body"][0] @ axes.T, np.asarray(frame.depth)
             self.fit = fitter.fit(one["pose"][0], prior, depth, frame.camera_matrix, T_depth_parent)
             self.diagnosis.add(self.fit)
@@ -88,7 +89,7 @@ class DepthCheck:
         # A rotation of this variance is half a turn off with a probability of up to its share.
         if prior[3:, 3:].trace() / math.pi**2 > NEGLIGIBLE:
             epistemic[3:, 3:] += prior[3:, 3:]
-        into_body = poses.axes(fit.pose).T
+        into_body = _axes(fit.pose).T
         for rival in (JUMP, RETURN, LAG):
             offset = one["offsets"][0, rival]
             if one["weights"][0, rival] and np.linalg.norm(offset[3:]) < BASIN:
@@ -105,13 +106,20 @@ class DepthCheck:
         if math.isfinite(one["fusion_pose"][0, 0]):
             one["fusion_pose"], one["fusion_terms"] = one["pose"], horizon * terms
         if math.isfinite(camera[0]):
-            axes = poses.axes(camera)
+            axes = _axes(camera)
             one["fixed_pose"] = poses.compose(camera, one["pose"][0])
             one["fixed_terms"] = _symmetric(axes @ terms @ axes.T)
             one["fixed_terms"][0, 0] += self._camera_noise
 
     def _free(self, pose: Floats) -> Floats | float:
         return 0.0 if self._symmetry.is_trivial else self._symmetry.free_covariance(pose)[0]
+
+
+def _axes(pose: Floats) -> Floats:
+    """Do as `poses.axes` does for one pose, without its overhead."""
+    axes = np.zeros((6, 6))
+    write_axes(pose_in(pose)[1], axes)
+    return axes
 
 
 def _symmetric(matrices: Floats) -> Floats:

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from evidential_pose.arrays import Floats, Ints, Singles
 from evidential_pose.core.depth.align import (
-    OUTLINE_PATCHES,
     SUPPORTED,
     SURFACE_PATCHES,
     Alignment,
@@ -48,7 +47,7 @@ SPECKLES = 3
 """Noise averages better than those two errors: a patch holds so many independent draws of it."""
 SPARSE, COARSE, FINE = 7, 9, 20
 """Cells along a view's side: for the search, for each start, and for the last steps."""
-STARTS, CLEAR = 4, (SURFACE_PATCHES + OUTLINE_PATCHES) / 2
+STARTS, CLEAR = 4, SURFACE_PATCHES / 2
 """How many positions the search offers, and the score after which no other is tried."""
 MIN_SUPPORT, MAX_MISMATCH, MIN_EDGES, MIN_RELIEF = 0.25, 0.15, 0.4, 2.5
 """To recognise a part: shares of its surface, of that support and of its outline, and stds."""
@@ -151,10 +150,10 @@ def _best(scene: Scene, prior: Floats) -> Alignment:
     for start in (first, given, *others):
         if any(math.dist(start[0], found.pose[0]) < 2 * cell for found in rough):
             continue
-        rough.append(refine(scene, start, cell, 1.3 * std, COARSE, 10))
+        rough.append(refine(scene, start, cell, 1.3 * std, COARSE, 7))
         if rough[-1].score > CLEAR:
             break
-    return refine(scene, max(rough, key=lambda found: found.score).pose, 1.5 * std, std, FINE, 4)
+    return refine(scene, max(rough, key=lambda found: found.score).pose, 1.5 * std, std, FINE, 3)
 
 
 class DepthFit:
