@@ -56,6 +56,26 @@ def test_the_summed_twist_holds_the_motion(odometry_model, drive, stride, count)
     assert (found < 7.815).mean() > 0.88 and found.mean() > 1
 
 
+def test_it_holds_when_fed_five_times_as_fast(odometry_model, drive):
+    def faster(path):
+        shares = np.tile(np.arange(5) / 5, len(path) - 1)[:, None]
+        before, after = path[:-1].repeat(5, 0), path[1:].repeat(5, 0)
+        return poses.moved(before, shares * poses.error(after, before))
+
+    path = faster(drive.odometry.poses[:1500])
+    stamps = drive.odometry.stamps_ns[0] + 20_000_000 * np.arange(len(path))
+    result = ep.Predictor(odometry_model).run(ep.Frames(stamps, path))
+    sent = np.flatnonzero(np.isfinite(result.twists[:, 0]))
+    assert len(sent) > 1400
+    rows = np.r_[0, sent]
+    seconds = np.diff(stamps[rows])[:, None] / 1e9
+    errors = steps_of(faster(drive.truth[:1500])[rows]) - result.twists[sent] * seconds
+    variances = result.twist_covariance[sent].diagonal(0, 1, 2) * seconds**2
+    second = (stamps[sent] - stamps[0]) // 10**9
+    sums = [[np.bincount(second, v[:, axis]) for axis in PLANE] for v in (errors, variances)]
+    assert ((np.square(sums[0]) / sums[1]).sum(0)[1:] < 7.815).mean() > 0.88
+
+
 def test_the_wheels_scale_is_corrected_and_stops_are_no_fault(odometry_model, drive):
     result = run(odometry_model, drive)
     way = steps_of(drive.truth)[:, 0].sum()

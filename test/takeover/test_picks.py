@@ -55,7 +55,7 @@ def test_the_limit_for_frames_fails_grasps_and_the_one_for_picks_does_not():
 def test_a_wider_tolerance_never_has_a_lower_limit_for_picks():
     rng = np.random.default_rng(1)
     seen, widths, limits = picks(rng, 200), np.full(6, 0.4), []
-    for axis in rng.integers(6, size=60):
+    for axis in rng.permutation(np.tile(range(6), 13)):
         widths[axis] *= 1.25
         past = PastMisses(
             seen.frames, seen, RiskModel(GAUSSIAN), Box(ep.Tolerance(half_widths=widths))
