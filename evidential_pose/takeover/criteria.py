@@ -132,10 +132,9 @@ class Criteria:
         # Another look may settle a rival.
         if epistemic <= aleatoric or one["weights"].any():
             return _look_again(_detail(risk, limit, axis))
-        if self._manifest.inputs.is_untrained:
-            return Reason(
-                Kind.UNSUPPORTED, f"{_detail(risk, limit, axis)}; train, or lower bias_allowance"
-            )
+        if one["is_confirmed"] or self._manifest.inputs.is_untrained:
+            remedy = "lower depth_bias" if one["is_confirmed"] else "train, or lower bias_allowance"
+            return Reason(Kind.UNSUPPORTED, f"{_detail(risk, limit, axis)}; {remedy}")
         return Reason(Kind.UNFAMILIAR, f"{_detail(risk, limit, axis)}; call a person")
 
     def _std_causes(self, predictions: Records[Prediction]) -> dict[int, tuple[Reason, float]]:

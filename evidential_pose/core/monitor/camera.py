@@ -1,4 +1,4 @@
-"""Name the fault of the camera that makes a still part wander. It detects nothing itself.
+"""Find the fault of the camera that makes a still part wander.
 
 With the part at `z` in the camera, a wrong mount or scale puts it at `A z + s`, and late stamps at
 `z + delay v`. That is linear at any size, so each cause is a least-squares fit with the part's
@@ -34,7 +34,9 @@ VIEWS, LEAST_VIEWS = 150.0, 30.0
 NEW_VIEW = 0.003
 """The share of the range by which the camera must carry the part, to give a new view."""
 UNEXPLAINED = 0.1
-"""The most that a cause may leave of what a travelling part leaves, which is over the limit."""
+"""The most that a cause may leave of what a travelling part leaves."""
+VIEW_ANGLE = 1 / 8
+"""Radians. A fault that turns with the camera shows only this share of itself in a short look."""
 
 
 class Views:
@@ -138,12 +140,12 @@ def add_view(views: Views, state: State, sample: Sample) -> None:
 
 
 @kernel
-def explain(views: Views) -> None:
-    """Keep the simplest cause that explains the views, if there is one."""
+def explain(views: Views, state: State, sample: Sample) -> None:
+    """Keep the simplest cause that explains the views, if it errs more than a healthy estimator."""
     travelling = _without_places(views)
-    if not LEAST_VIEWS <= views.count <= travelling:
+    if not LEAST_VIEWS <= views.count <= travelling / VIEW_ANGLE**2:
         return
-    fault, least = 0, UNEXPLAINED * travelling
+    fault, size, least = 0, 0.0, UNEXPLAINED * travelling
     for cause, start, end in (
         (CLOCK, DELAY, DIAGONAL),
         (SCALE, DIAGONAL, REST_OF_MOUNT),
@@ -162,5 +164,10 @@ def explain(views: Views) -> None:
                     fit[k] -= work[k, later] * fit[later]
                 fit[k] /= work[k, k]
                 error = added(error, vector_at(views.columns[k], 0), fit[k])
-            views.error = length(error)
-    views.fault = fault or views.fault
+            size = length(error)
+    across = squared_limit(state, sample, state.wander_limit, 0)
+    along = squared_limit(state, sample, state.wander_limit, 1)
+    # Only training knows how much a healthy estimator's error hangs on the view.
+    is_beyond = size**2 > max(across, along) and not state.is_untrained
+    if fault and (views.count <= travelling or is_beyond):
+        views.fault, views.error = fault, size

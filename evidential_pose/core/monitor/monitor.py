@@ -54,8 +54,6 @@ from evidential_pose.records import Records, zeros
 
 SHORTEST = 1e-3
 """Seconds. Poses that share a stamp count as this far apart."""
-VIEW_ANGLE = 1 / 8
-"""Radians. A fault that turns with the camera shows only this share of itself in a short look."""
 RANGE_MARGIN = (1 / 3, 2.0)
 """Multiples of training's ranges, beyond which an input is unfamiliar."""
 
@@ -201,7 +199,7 @@ def _rivals(
     one.weights[WANDER] = state.wandering > 0
     is_stuck = is_new and hypotheses.ignores_camera(state, sample)
     for axis in range(6):
-        one.offsets[WANDER, axis] = state.wandered[axis] / VIEW_ANGLE
+        one.offsets[WANDER, axis] = state.wandered[axis] / camera.VIEW_ANGLE
         is_noiseless = (
             state.noiseless[axis // 3] >= ORDERS and state.has_input and not state.is_robot
         )
@@ -271,8 +269,9 @@ def _check(
         one.age, one.count = state.age, state.count
         one.in_step |= state.is_robot and not is_new
         _rivals(state, sample, one, statistics[row], is_new)
-        if state.wandering and not one.weights[FROZEN]:
-            camera.explain(views)
+        is_due = state.wandering or state.count % hypotheses.RECENT == 0
+        if is_due and views.is_placed and not one.weights[FROZEN]:
+            camera.explain(views, state, sample)
         _faults(state, sample, one)
         if views.fault:
             one.fault, one.fault_size = views.fault, views.error
