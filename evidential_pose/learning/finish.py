@@ -34,7 +34,7 @@ def _estimators_own(dataset: Dataset) -> list[Run]:
 
 
 def _with_misses(holdout: Holdout, model: Model, held: Held) -> Holdout:
-    """Add the frames that the depth left open, as densely as the others. Each counts as a miss."""
+    """Add frames that depth left open, or of a wrong run, as misses and as densely as the others."""
     rows = np.arange(0, len(held.truth), holdout.stride).astype(np.int64)
     found = apply_calibration(model.calibration, held.contexts, held.terms)[rows]
     in_body = poses.covariance_in_body(found["covariance"], found["pose"])
@@ -72,7 +72,8 @@ def finished(
     distances = ellipsoids(holdout.parent_errors, in_parent, inputs.axes).distances
     predictive = fit_student_t(distances + 1e-12, len(inputs.axes))[0]
     head = fit_miss_head(holdout, predictive, inputs.symmetry())
-    if runs := [run for run in dataset.unconfirmed if run.known.any()]:
+    wrong = _estimators_own(dataset) if picks else []
+    if runs := [run for run in (*dataset.unconfirmed, *wrong) if run.known.any()]:
         holdout = _with_misses(holdout, model, hold_out(runs))
     manifest = manifest.model_copy(
         update={"predictive": predictive.model_copy(update={"head": head})}

@@ -65,7 +65,7 @@ class LiveNode:
         return Advice(found.action, found.pose, found.move)
 
     def _on_pose(self, message: Any) -> None:
-        self._answered_ns = stamp_of(message)
+        self._answered_ns = stamp_of(message.header)
 
     def _is_answered(self, frame: Frame, timeout: float) -> bool:
         assert frame.camera and frame.features and frame.pose

@@ -25,10 +25,12 @@ def stds(estimates):
 
 
 def test_a_crop_shows_where_the_object_is_hidden(crop_model, tmp_path):
-    _, truth, _, _, hidden = scene(9)
-    found = ep.predict(crop_model, write_scene(tmp_path / "run", 9))
-    assert np.median(stds(found)[hidden]) > 1.5 * np.median(stds(found)[~hidden])
-    assert coverage(truth, found) > 0.88
+    stamps, truth, estimate, pictures, hidden = scene(9)
+    predictor, frames = ep.Predictor(crop_model), ep.Frames(stamps, estimate, images=pictures)
+    # Each frame alone, as a long track hardly minds one bad pose.
+    alone = np.array([stds(predictor.run(frames.select([row])))[0] for row in range(len(stamps))])
+    assert np.median(alone[hidden]) > 1.5 * np.median(alone[~hidden])
+    assert coverage(truth, ep.predict(crop_model, write_scene(tmp_path / "run", 9))) > 0.88
     assert "behind resnet" in crop_model.manifest.summary.choice
 
 
@@ -45,9 +47,12 @@ def test_the_crop_follows_the_frames_own_intrinsics(crop_model):
 
 def test_a_black_picture_or_a_pose_behind_the_camera_takes_over(crop_model):
     stamps, _, estimate, pictures, _ = scene(9, 12)
-    for given, images in ((estimate, 0 * pictures), (estimate * [1, 1, -1, 1, 1, 1, 1], pictures)):
+    for given, images, kind in (
+        (estimate, 0 * pictures, "unfamiliar"),
+        (estimate * [1, 1, -1, 1, 1, 1, 1], pictures, "invalid"),
+    ):
         found = ep.Predictor(crop_model).run(ep.Frames(stamps, given, images=images))
-        assert all(reason.startswith("unfamiliar") for reason in found.reasons[3:])
+        assert all(reason.startswith(kind) for reason in found.reasons[3:])
 
 
 def test_resampling_equals_torchs_antialiased_resize():

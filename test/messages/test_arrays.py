@@ -75,7 +75,8 @@ def test_cans_are_told_apart_after_the_wrist_has_moved_by_their_distance_unseen(
 
 def objects_after(messages):
     """`messages` holds each one's (label, x) pairs."""
-    objects = Objects(ep.Predictor(ep.load_model("untrained")))
+    main = ep.Predictor(ep.load_model("untrained"))
+    objects = Objects(main, lambda _: main.sibling())
     objects.is_wanted = True
     rng, history = np.random.default_rng(0), []
     for row, found in enumerate(messages):
@@ -113,7 +114,9 @@ def test_no_object_is_followed_until_someone_asks():
     main, frame = ep.Predictor(ep.load_model("untrained")), ep.Frame(0, AT.tolist())
     main.configure(ep.TakeoverSettings(tolerance=ep.Tolerance(half_widths=[1] * 6)))
     main.update(frame)
-    (objects := Objects(main)).update(frame, [Seen("can", frame)], None, 0.0)
+    (objects := Objects(main, lambda _: main.sibling())).update(
+        frame, [Seen("can", frame)], None, 0.0
+    )
     assert not objects.tracked()
     assert objects.ask(ep.Tolerance(), "")[0].reason.startswith("starting")
     objects.update(frame, [Seen("can", frame)], None, 0.0)

@@ -41,7 +41,7 @@ def assert_true(truth, tolerance=0.002):
 
 
 def test_plain_noise_is_left_alone(tmp_path):
-    truth, findings, notes, _ = aligned(folder_of(tmp_path), align=["auto"])
+    truth, findings, notes, *_ = aligned(folder_of(tmp_path), align=["auto"])
     assert findings == notes == []
     assert_true(truth, 1e-12)
 
@@ -95,7 +95,7 @@ def test_drifting_odometry_is_named_and_not_learned(tmp_path):
     folder = folder_of(tmp_path, poses.compose(WORLD, path), poses.moved(path, drift))
     with pytest.raises(TrainingError, match=r"drifts.*Train with --relative"):
         ep.train(folder, ep.TrainingSettings(lineup={"align": ["world"]}))
-    _, findings, _, caveats = aligned(folder, align=["world", "drift"])
+    _, findings, _, caveats, _ = aligned(folder, align=["world", "drift"])
     assert not findings
     assert caveats == [Caveat.FITTED, Caveat.DRIFT]
 
@@ -116,7 +116,7 @@ def test_a_slow_error_of_an_estimator_that_cannot_drift_is_noise(tmp_path, in_ca
         else np.tile(WORLD, (900, 1))
     )
     slow = 0.02 * np.sin(np.arange(900) / 150)[:, None] * np.eye(6)[2]
-    _, findings, notes, _ = aligned(
+    _, findings, notes, *_ = aligned(
         folder_of(tmp_path, truth, poses.moved(truth, slow + NOISE / 10))
     )
     assert findings == notes == []
@@ -150,7 +150,7 @@ def test_a_clock_search_that_ends_on_its_bound_has_failed(tmp_path, monkeypatch)
 def test_a_reference_that_repeats_its_last_pose_is_dropped_and_counted(tmp_path, rows):
     reference = TRUTH.copy()
     reference[rows] = TRUTH[rows.start - 1]
-    truth, _, notes, _ = aligned(folder_of(tmp_path, reference))
+    truth, _, notes, *_ = aligned(folder_of(tmp_path, reference))
     assert np.flatnonzero(np.isnan(truth[:, 0])).tolist() == list(rows)
     assert f"repeats its last pose in {len(rows)} rows" in notes[0]
 
@@ -215,7 +215,7 @@ def test_occlusions_and_gaps_of_the_reference_are_counted(tmp_path):
     (write_folder(tmp_path / "other", STAMPS[kept], reference[kept]) / "reference.tum").rename(
         folder / "reference.tum"
     )
-    truth, _, (note,), _ = aligned(folder)
+    truth, _, (note,), *_ = aligned(folder)
     assert np.flatnonzero(np.isnan(truth[:, 0])).tolist() == list(range(100, 150))
     assert "50 of 900" in note
     assert "10 unusable rows" in note

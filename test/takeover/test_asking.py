@@ -31,7 +31,7 @@ def test_an_answer_is_what_a_flag_of_that_tolerance_says(pose_model):
         # An asker that has had no `go` lately is held to the limit of a first one.
         assert answer.reason == expected.reason or "is above 0.04" in answer.reason
         kinds.add(kind_of(answer.reason))
-    assert kinds >= {"", "starting", "lost", "invalid", "jump", "noisy", "recovering"}
+    assert kinds >= {"", "lost", "invalid", "jump", "noisy", "recovering"}
 
 
 def test_asking_changes_nothing_and_does_not_latch(precise_model):

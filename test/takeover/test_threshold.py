@@ -59,11 +59,11 @@ def test_no_frame_is_accepted_at_over_four_times_the_odds():
 
 def test_where_most_frames_miss_a_rare_calm_one_is_not_believed():
     rows = np.arange(4000)
-    seen = holdout(np.where(rows < 60, 0.1, 0.8), rows // 400)
+    seen = holdout(np.where(rows < 160, 0.1, 0.8), rows // 400)
     assert not accepted(seen, seen, 0.2).any()
-    seen = holdout(np.where(rows < 60, 0.1, 0.8), rows % 10)  # Now every run has some.
+    seen = holdout(np.where(rows < 160, 0.1, 0.8), rows % 10)  # Now every run has some.
     assert not accepted(seen, seen).any()
-    assert accepted(seen, seen, 0.2)[:60].all()
+    assert accepted(seen, seen, 0.2)[:160].all()
 
 
 def test_misses_that_no_covariance_foresaw_count_against_every_frame():

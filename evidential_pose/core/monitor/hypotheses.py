@@ -166,6 +166,7 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
     place = pose_in(state.place)
     step = minus(pose_in(state.recent), place)
     excess = _excess(state, sample, step, state.wander_limit, out.wander)
+    excess /= 1 + 2 / max(state.dwell, 1) ** 2  # The first poses of a place are not means yet.
     store(state.place, between(place, pose, weight / state.place_weight))
     state.rising = (state.rising + 1) * (excess > 1 / 4)
     if state.wandering:
@@ -207,6 +208,9 @@ def lags(state: State, sample: Sample, has_jumped: bool, out: Statistics) -> flo
     for axis in range(6):
         sample.change[axis] = sample.residual[axis] - state.lag[axis]
     size = _size(state, sample, step_in(sample.change)) * state.is_still * (state.lag_count > 1)
+    size *= _size(state, sample, step_in(sample.residual)) > _size(
+        state, sample, step_in(state.lag)
+    )
     for axis in range(6):
         state.lag[axis] += rate * sample.change[axis] / math.sqrt(1 + size / LIMIT**2)
     # The limit is for a mean that has all of its poses.

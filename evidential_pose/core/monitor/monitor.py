@@ -141,6 +141,7 @@ def _begin(state: State, views: Views, sample: Sample) -> None:
         state.variance[group] = state.noise[group]
         state.variances[:, group] = state.noise[group]
         state.variances[0, group] += (state.stride[group // 2] / LIMIT) ** 2
+    store(state.origin, pose_in(sample.pose))
     store(state.held, pose_in(sample.pose))
     store(state.held_seen, pose_in(sample.seen))
     store(state.slow_output, pose_in(sample.output))
