@@ -34,7 +34,7 @@ def _estimators_own(dataset: Dataset) -> list[Run]:
 
 
 def _with_misses(holdout: Holdout, model: Model, held: Held) -> Holdout:
-    """Add frames that depth left open, or of a wrong run, as misses and as densely as the others."""
+    """Add frames that depth left open, or of a wrong run, as misses as dense as the rest."""
     rows = np.arange(0, len(held.truth), holdout.stride).astype(np.int64)
     found = apply_calibration(model.calibration, held.contexts, held.terms)[rows]
     in_body = poses.covariance_in_body(found["covariance"], found["pose"])

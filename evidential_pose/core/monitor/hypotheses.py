@@ -98,7 +98,8 @@ def move(state: State, sample: Sample) -> None:
     """Leave the present place for where the part is seen, which may be an earlier one."""
     left = pose_in(state.place)
     step = minus(pose_in(sample.pose), left) if state.is_still else step_in(state.innovation)
-    slot, other = earlier_place(state, sample, step), step_in(state.places[other_place(state)[1]])
+    slot, (doubt, likeliest) = earlier_place(state, sample, step), other_place(state)
+    other = step_in(state.places[likeliest])
     settle(state, sample)
     if slot >= 0:  # The mean of that place goes on, so that a slide still shows between spikes.
         step, state.place_weight = step_in(state.places[slot]), state.occupancies[slot]
@@ -111,10 +112,11 @@ def move(state: State, sample: Sample) -> None:
     is_slight = _size(state, sample, step) < SAME**2 * _size(state, sample, other)
     if state.has_returned and slot < 0 and is_slight:
         return  # Beside the other mode, this is the same place still.
-    state.has_returned = slot >= 0
-    slot, before = slot if slot >= 0 else int(state.occupancies.argmin()), state.occupancy
+    is_back = slot >= 0
+    state.has_returned = is_back or doubt > SAME  # Amid swaps, a new place is one more mode.
+    slot, before = slot if is_back else int(state.occupancies.argmin()), state.occupancy
     earlier = state.occupancies[slot]
-    state.occupancy = (earlier + VISIT * (earlier < before)) * state.has_returned
+    state.occupancy = (earlier + VISIT * (earlier < before)) * is_back
     state.occupancies[slot] = before
     store(state.places[slot], (scaled(step[0], -1.0), scaled(step[1], -1.0)))
 
