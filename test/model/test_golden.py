@@ -15,6 +15,7 @@ DATA = ROOT / "test/data"
 KINDS = ("pose", "features", "image", "thesis", "symmetric")
 NAMES = [f"format{v}/{kind}" for v in (1, 2) for kind in KINDS]
 NAMES += [f"format2/{kind}" for kind in ("camera", "planar", "odometry", "backbone")]
+NAMES += ["format3/pose", "format3/camera"]
 EVERY = 4
 """Results were kept for one frame in this many."""
 JUMPS = range(150, 180)
