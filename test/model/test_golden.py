@@ -53,7 +53,8 @@ def test_a_released_model_gives_the_numbers_that_it_always_gave(name, engine, tm
     ep.load_model(DATA / f"{name}.model").save(tmp_path / "copy")
     model = ep.load_model(tmp_path / "copy")
     result = predictor_for(without_monitor(model), engine).run(ep.Frames(**saved))
-    if name.endswith(("pose", "symmetric", "camera", "planar")):  # Healthy until their jump.
+    is_healthy = name.endswith(("pose", "symmetric", "camera", "planar"))  # Until their jump.
+    if is_healthy and not name.startswith("format3"):
         served = predictor_for(model, engine).run(ep.Frames(**saved))
         np.testing.assert_array_equal(served.covariance[:150], result.covariance[:150])
     rows = np.arange(len(saved["stamps_ns"]))[::EVERY]

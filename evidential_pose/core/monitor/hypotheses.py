@@ -113,7 +113,8 @@ def move(state: State, sample: Sample) -> None:
     if state.has_returned and slot < 0 and is_slight:
         return  # Beside the other mode, this is the same place still.
     is_back = slot >= 0
-    state.has_returned = is_back or doubt > SAME  # Amid swaps, a new place is one more mode.
+    # Amid swaps, a new place is one more mode. Training would take that for an ordinary swap.
+    state.has_returned = is_back or (state.is_untrained and doubt > SAME)
     slot, before = slot if is_back else int(state.occupancies.argmin()), state.occupancy
     earlier = state.occupancies[slot]
     state.occupancy = (earlier + VISIT * (earlier < before)) * is_back
@@ -217,8 +218,13 @@ def lags(state: State, sample: Sample, has_jumped: bool, out: Statistics) -> flo
         state.lag[axis] += rate * sample.change[axis] / math.sqrt(1 + size / LIMIT**2)
     # The limit is for a mean that has all of its poses.
     excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag) * least / rate
-    if not state.is_still and state.lag_count > 1:  # One outlier is no lag.
+    is_outlier = out.innovation.max() > LIMIT
+    if is_outlier and not state.is_still and state.lag_count > 1:  # One of those is no lag.
         excess = min(excess, before)
+    elif state.has_track and not (is_outlier or state.is_still):
+        # A smooth input that is a jump away has left the filter.
+        residual = step_in(sample.residual)
+        excess = max(excess, _excess(state, sample, residual, state.jump_limit, sample.scratch))
     state.lagging = max(probability(excess), state.lagging)
     return state.lagging
 

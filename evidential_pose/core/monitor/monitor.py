@@ -77,6 +77,7 @@ class Monitor:
             if name not in ("motion", "pose_of"):
                 self._state[name] = value
         self._state["is_untrained"] = manifest.inputs.is_untrained
+        self._state["has_track"] = manifest.tracking is not None
         self._state["has_input"] = manifest.inputs.takes_pose
 
     def assume(self, assumptions: Assumptions) -> None:

@@ -106,6 +106,7 @@ class State:
     lag: Floats6  # The mean of the last few residuals.
     lagging: float  # The probability of that hypothesis.
     lag_count: int
+    has_track: bool
     held_seen: Floats7  # An input that later ones have not left, and where it lay then.
     held: Floats7
     slow_output: Floats7  # The mean of the outputs of the last second, and its age.
