@@ -10,7 +10,6 @@ from evidential_pose.core.engines import resolve_device
 COMMANDS = [
     "-m pytest -m gpu test/core test/model test/learning",
     "benchmarks/network_call.py --device cuda",
-    "benchmarks/step.py --device cuda",
     "benchmarks/devices.py",
 ]
 
