@@ -7,19 +7,29 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial, update_wrapper, wraps
 from pathlib import Path
+from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize
+from numba.core.registry import cpu_target
+from numba.extending import lower_builtin, type_callable
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 KEPT_DAYS = 30
 """For which the kernels of another release stay, unused."""
+_OPTIONS = {
+    "nopython": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
 
 
 def _is_writable(folder: Path) -> bool:
@@ -40,24 +50,36 @@ def _cache_root() -> Path:
 
 
 _CACHE = _cache_root()
-_DIGESTS: dict[str, str] = {}
-"""By module."""
+_COMPILER = hashlib.sha256(Path(__file__).read_bytes()).digest(), numba.__version__, sys.version
 _ROOT_HALF, _LOG_TWO = int(np.float64(0.5**0.5).view(np.int64)), float(np.log(2))
 
 
-def _digest(namespace: Mapping[str, Any]) -> str:
-    """Identify a module by its source, and by the constants and kernels that it has imported.
+def _parts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[object]:
+    """Yield a function's instructions, and the constants and kernels that it names."""
+    yield code.co_code, code.co_names
+    named = [namespace.get(name) for name in code.co_names]
+    modules = [vars(value) for value in named if isinstance(value, ModuleType)]
+    named += [module.get(name) for module in modules for name in code.co_names]
+    for value in (*code.co_consts, *named):
+        if isinstance(value, CodeType):
+            yield from _parts(value, namespace)
+        elif isinstance(value, np.ndarray):
+            yield value.dtype, value.shape, value.tobytes()
+        elif isinstance(value, partial) and hasattr(value, "__wrapped__"):
+            yield _digest(value.__wrapped__)
+        elif isinstance(value, int | float | str | tuple | slice | np.generic | np.dtype):
+            yield value
 
-    Numba's own check looks at one file, and so keeps a kernel whose callee or constant has changed
-    in another.
+
+@cache
+def _digest(function: Callable[..., Any]) -> str:
+    """Identify a kernel by all that goes into its machine code, and by nothing else.
+
+    Numba's own check looks at one file: it misses a callee or a constant that has changed in
+    another, and compiles anew for a comment.
     """
-    digest = hashlib.sha256(Path(namespace["__file__"]).read_bytes())
-    for value in namespace.values():
-        if isinstance(value, int | float | tuple | np.ndarray | np.dtype):
-            digest.update(repr(value).encode())
-        elif module := getattr(value, "__module__", None) or getattr(value, "__name__", None):
-            digest.update(_DIGESTS.get(module, "").encode())
-    return digest.hexdigest()[:16]
+    parts = [_COMPILER, *_parts(function.__code__, function.__globals__)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 @cache
@@ -70,23 +92,24 @@ def _remove_unused(root: Path) -> None:
 class _Cache(caching.NullCache):  # type: ignore[misc]
     """One file for each signature, with a checksum. Numba's own cache runs damaged machine code."""
 
-    def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
-        self._folder, self._name = folder, f"{function.__name__}-{function.__code__.co_firstlineno}"
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
-        key = repr((signature, codegen.magic_tuple(), numba.__version__, sys.version))
-        return self._folder / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+    def _path(self, signature: Any, target: Any) -> Path:
+        key = hashlib.sha256(repr((signature, target.magic_tuple())).encode()).hexdigest()[:16]
+        return _CACHE / _digest(self._function) / f"{self._function.__name__}-{key}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
+        path = self._path(signature, context.codegen())
         try:
-            data = self._path(signature, context.codegen()).read_bytes()
+            data = path.read_bytes()
         except OSError:
             return None
         if hashlib.sha256(data[32:]).digest() != data[:32]:
             return None
         with suppress(OSError):
-            os.utime(self._folder)
+            os.utime(path.parent)
         saved_for, parts = pickle.loads(data[32:])
         return compiler.CompileResult._rebuild(context, *parts) if saved_for == signature else None
 
@@ -94,25 +117,55 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         if result.library.has_dynamic_globals:
             return
         data = serialize.dumps((signature, result._reduce()))
+        path = self._path(signature, result.codegen)
         with suppress(OSError):  # What is cut short, or read while written, fails its checksum.
-            _remove_unused(self._folder.parent)
-            self._folder.mkdir(parents=True, exist_ok=True)
-            self._path(signature, result.codegen).write_bytes(hashlib.sha256(data).digest() + data)
+            _remove_unused(_CACHE)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(hashlib.sha256(data).digest() + data)
+
+
+class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Code that only kernels call. The outermost one optimises it, and makes the machine code."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+@cache
+def _callee(function: Callable[..., Any], types: tuple[Any, ...]) -> Any:
+    """Compile a kernel for others to call. Numba would finish it, and again in each caller."""
+    flags, context = compiler.Flags(), cpu_target.target_context
+    cpu_target.options.parse_as_flags(flags, _OPTIONS | {"no_cpython_wrapper": True})
+    flags.no_compile, library = True, _Unfinished(context.codegen(), function.__name__)
+    return compiler.compile_extra(
+        cpu_target.typing_context, context, function, types, None, flags, {}, library
+    )
 
 
 def kernel(function: FunctionT) -> FunctionT:
-    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning."""
-    options = {
-        "error_model": "numpy",
-        "forceinline": True,
-        "fastmath": {"contract", "reassoc", "arcp", "nsz"},
-    }
-    module = function.__module__
-    if module not in _DIGESTS:
-        _DIGESTS[module] = _digest(function.__globals__)
-    compiled = numba.njit(nogil=True, **options)(function)
-    compiled._cache = _Cache(_CACHE / _DIGESTS[module], function)
-    return cast(FunctionT, compiled)
+    """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning.
+
+    Python calls Numba's dispatcher. Another kernel calls the unfinished code, with every argument.
+    """
+    compiled = numba.jit(**_OPTIONS)(function)
+    compiled._cache = _Cache(function)
+    entry = update_wrapper(partial(compiled), function)
+
+    @wraps(function)
+    def signature(*types: Any) -> Any:
+        return _callee(function, tuple(map(numba.types.unliteral, types))).signature
+
+    def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        callee = _callee(function, signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, arguments)
+
+    type_callable(entry)(lambda _: signature)
+    lower_builtin(entry, numba.types.VarArg(numba.types.Any))(call)
+    return cast(FunctionT, entry)
 
 
 @kernel

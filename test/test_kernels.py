@@ -8,19 +8,34 @@ from hypothesis import strategies as st
 
 from evidential_pose import kernels
 
+SOURCE = """
+import numpy as np
+from evidential_pose.geometry import rotations
+from evidential_pose.kernels import kernel
+WINDOW, TABLE, UNUSED = 62, np.zeros(5000), 1
 
-def test_kernels_are_compiled_anew_when_what_they_use_changes(tmp_path, monkeypatch):
-    source = tmp_path / "caller.py"
-    source.write_text("one")
-    namespace = {"__file__": str(source), "WINDOW": 62, "callee": kernels.quick_log}
-    before = kernels._digest(namespace)
-    assert kernels._digest(namespace | {"helper": math.floor}) == before
-    assert kernels._digest(namespace | {"WINDOW": 64}) != before
-    with monkeypatch.context() as patch:
-        patch.setitem(kernels._DIGESTS, kernels.__name__, "edited")
-        assert kernels._digest(namespace) != before
-    source.write_text("two")
-    assert kernels._digest(namespace) != before
+@kernel
+def callee(x):
+    return x + WINDOW
+
+def caller(x):
+    return [callee(k) * TABLE[k] * rotations.SMALL for k in range(x)]
+"""
+
+
+def digest_of(source):
+    exec(source, namespace := {"__name__": __name__})
+    return kernels._digest(namespace["caller"])
+
+
+def test_a_kernel_is_compiled_anew_exactly_when_what_it_uses_changes(monkeypatch):
+    before = digest_of(SOURCE)
+    assert digest_of("# A comment\n" + SOURCE.replace(", 1", ", 2") + "class Other: ...") == before
+    edits = {"62": "64", "x + ": "x - ", "np.zeros(5000)": "np.eye(1, 5000, 2500)[0]"}
+    for old, new in edits.items():
+        assert digest_of(SOURCE.replace(old, new)) != before
+    monkeypatch.setattr("evidential_pose.geometry.rotations.SMALL", 0.5)
+    assert digest_of(SOURCE) != before
 
 
 def test_with_no_home_to_write_to_the_kernels_are_still_kept(tmp_path, monkeypatch):
@@ -45,7 +60,7 @@ def compiles():
     """Say whether a new process would compile the kernel."""
     fresh = kernels.kernel(doubled)
     assert fresh(21) == 42
-    return bool(fresh.stats.cache_misses)
+    return bool(fresh.func.stats.cache_misses)
 
 
 @pytest.mark.parametrize(
