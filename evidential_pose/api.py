@@ -22,7 +22,7 @@ from evidential_pose.settings import LineupSettings, TakeoverSettings, Tolerance
 if TYPE_CHECKING:
     from torch import nn
 
-    from evidential_pose.evaluation.evaluation import Evaluation, Findings
+    from evidential_pose.evaluation.evaluation import Evaluation
 
 Recordings = PathLike | Sequence[PathLike]
 logger = logging.getLogger("evidential_pose")
@@ -42,10 +42,6 @@ def _told(recording: Recording) -> Recording:
     return recording
 
 
-def _has_depth_reference(sources: Sources | None) -> bool:
-    return bool(sources and sources.reference == DEPTH)
-
-
 def _read(
     path: Path,
     sources: Sources | None,
@@ -55,7 +51,7 @@ def _read(
     **options: Any,
 ) -> Recording:
     """Read a recording with its reference, which may be the depth."""
-    if not _has_depth_reference(sources):
+    if not sources or sources.reference != DEPTH:
         return read_recording(path, sources, for_mesh=bool(mesh), **options)
     if not mesh:
         raise RecordingError("--reference depth needs the part's mesh; name it with --mesh")
@@ -90,7 +86,7 @@ def train(
     if isinstance(backbone, str | os.PathLike):
         name = Path(backbone).resolve().name
     side = settings.image_side(bool(name))
-    if mesh and not _has_depth_reference(sources):
+    if mesh and not (sources and sources.reference == DEPTH):
         logger.warning("training takes the mesh only for --reference depth; give it to the node")
         mesh, sources = None, sources and sources.model_copy(update={"depth": None})
     part = mesh, mesh_scale, settings.symmetries
@@ -129,9 +125,8 @@ def frames_for(
 ) -> Frames:
     """Read the streams that a model takes, and the depth for a mesh."""
     like = model.manifest.inputs
-    return _told(
-        read_recording(recording, sources, like=like, reference=False, for_mesh=for_mesh)
-    ).frames
+    found = read_recording(recording, sources, like=like, reference=False, for_mesh=for_mesh)
+    return _told(found).frames
 
 
 def predict(
@@ -151,7 +146,7 @@ def predict(
 
 
 def lineup_for(model: Model) -> LineupSettings:
-    """Return the lining-up that the model was trained with, for whole recordings."""
+    """Return the alignment that the model was trained with, for whole recordings."""
     return model.manifest.lineup.updated({"span": LineupSettings().span})
 
 
@@ -166,33 +161,26 @@ def evaluate(
     watch: float = 3.0,
     mesh: str | Path | None = None,
     mesh_scale: float = 1.0,
-) -> "Findings":
+) -> "Evaluation":
     """Score a model on recordings, lined up as in training. With no reference, check the camera."""
     from evidential_pose.evaluation.checkup import Checkup
-    from evidential_pose.evaluation.depth import DepthTally
     from evidential_pose.evaluation.picks import PickScoring
     from evidential_pose.evaluation.scoring import Scoring
 
     # Against the depth's own fit, only what the poses alone support can be scored.
-    served, like = None if _has_depth_reference(sources) else mesh, model.manifest.inputs
+    served, like = None if sources and sources.reference == DEPTH else mesh, model.manifest.inputs
     predictor = Predictor(model, settings, device, mesh=served, mesh_scale=mesh_scale)
-    job: Scoring | Checkup | None = None
-    tally = DepthTally()
-    tolerance, lineup = predictor.settings.tolerance, lineup or lineup_for(model)
+    picks = None if like.is_relative else PickScoring(predictor, watch)
+    job: Checkup | None = None
+    settings = predictor.settings
     for path in _paths(recordings):
         recording = _read(path, sources, mesh, mesh_scale, like.symmetries, like=like)
-        if job is None:
-            picks = None if like.is_relative else PickScoring(predictor, watch)
-            job = (
-                Scoring(model, predictor.settings, lineup, like.is_relative, picks)
-                if recording.reference
-                else Checkup(model, tolerance)
-            )
-        elif isinstance(job, Checkup) and recording.reference:
-            raise RecordingError(f"{path} has a reference, unlike the first; evaluate them apart")
-        job.add(recording, tally.count(predictor.stream(recording.frames), recording.unconfirmed))
+        if not job and recording.reference:
+            job = Scoring(model, settings, lineup or lineup_for(model), like.is_relative, picks)
+        job = job or Checkup(model, settings.tolerance)
+        job.add(recording, predictor.stream(recording.frames))
     assert job
-    return tally.added_to(job.result())
+    return job.result()
 
 
 def evaluate_topic(

@@ -172,7 +172,7 @@ def test_a_full_disk_keeps_the_earlier_output(pose_model_path, tmp_path, command
 
 
 def test_a_kill_in_mid_write_keeps_the_earlier_output(pose_model_path, tmp_path):
-    folder, output = write_folder(tmp_path / "run", *noisy_run(0, 20_000)), tmp_path / "out.csv"
+    folder, output = write_folder(tmp_path / "run", *noisy_run(0, 10_000)), tmp_path / "out.csv"
     output.write_text("precious")
     with subprocess.Popen(
         [

@@ -1,18 +1,19 @@
 """The commands. Each imports what it needs, so that `--help` is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Sequence
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from evidential_pose.cli import options
+from evidential_pose.cli.options import Inputs, Takeover, Text, Truth, given, protect, with_groups
 from evidential_pose.errors import EvidentialPoseError, SettingsError
-from evidential_pose.files import check_output
 
 app = Typer(
     help="Calibrated pose uncertainty and takeover for ROS 2.",
@@ -38,222 +39,129 @@ def inspect(
 
 
 @app.command()
+@with_groups
 def train(
     recordings: options.RecordingPaths,
     output: Annotated[Path, Option(help="The model file to write.")],
+    inputs: Inputs,
+    truth: Truth,
     seed: Annotated[int | None, Option(help="Overrides the config's seed.")] = None,
     config: Annotated[Path | None, Option(help="A YAML file of training settings.")] = None,
     relative: Annotated[
         bool, Option("--relative", help="For odometry and SLAM: learn the error of the motion.")
     ] = False,
     backbone: Annotated[
-        str | None,
-        Option(help="A pretrained image network: its hub name (microsoft/resnet-50) or folder."),
+        Text, Option(help="A pretrained image network: a hub name (microsoft/resnet-50) or folder.")
     ] = None,
     motion: options.Motion = None,
     pose_of: options.PoseOf = None,
     device: options.Device = "auto",
-    pose: options.Pose = None,
-    features: options.Features = None,
-    image: options.Image = None,
-    camera: options.Camera = None,
-    mesh: options.Mesh = None,
-    mesh_scale: options.MeshScale = 1.0,
-    depth: options.Depth = None,
-    reference: options.Reference = None,
-    align: options.Align = None,
-    clock_offset: options.ClockOffset = None,
-    span: options.Span = None,
 ) -> None:
     """Train a model on recordings that have a reference pose."""
-    from evidential_pose import Sources, api
+    from evidential_pose import api
     from evidential_pose.settings import TrainingSettings, load_settings
 
-    sources = Sources(
-        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
-    )
-    check_output(output, [*options.files_of(recordings, sources), *filter(None, [config])])
+    shared = inputs.for_api(truth)
+    protect(output, [*recordings, *filter(None, [config])], shared["sources"])
     settings = load_settings(TrainingSettings, config) if config else TrainingSettings()
-    lineup = options.lineup_settings(settings.lineup, align, clock_offset, span)
-    settings = settings.updated({"seed": settings.seed if seed is None else seed, "lineup": lineup})
-    settings = settings.updated({"relative": relative or settings.relative})
-    settings = settings.updated(
-        {"motion": motion or settings.motion, "pose_of": pose_of or settings.pose_of}
-    )
-    model = api.train(
-        recordings,
-        settings,
-        sources=sources,
-        backbone=backbone,
-        device=device,
-        mesh=mesh,
-        mesh_scale=mesh_scale,
-    )
+    changes = {"seed": seed, "relative": relative or None, "motion": motion, "pose_of": pose_of}
+    settings = settings.updated({**given(changes), "lineup": truth.applied_to(settings.lineup)})
+    model = api.train(recordings, settings, backbone=backbone, device=device, **shared)
     model.save(output)
     summary = model.manifest.summary
     print(f"Trained on {summary.frames} frames. Validation chose {summary.choice}. Wrote {output}.")
 
 
 @app.command()
+@with_groups
 def calibrate(
     model: options.ModelPath,
     recordings: options.RecordingPaths,
     output: Annotated[Path, Option(help="The new model file to write.")],
-    pose: options.Pose = None,
-    features: options.Features = None,
-    image: options.Image = None,
-    camera: options.Camera = None,
-    mesh: options.Mesh = None,
-    mesh_scale: options.MeshScale = 1.0,
-    depth: options.Depth = None,
-    reference: options.Reference = None,
-    align: options.Align = None,
-    clock_offset: options.ClockOffset = None,
-    span: options.Span = None,
+    inputs: Inputs,
+    truth: Truth,
 ) -> None:
     """Refit a model's calibration and threshold to new recordings that have a reference pose."""
-    from evidential_pose import Sources, api, load_model
+    from evidential_pose import api, load_model
 
-    loaded = load_model(model)
-    sources = Sources(
-        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
-    )
-    remembered = loaded.manifest.inputs.sources
-    check_output(output, [model, *options.files_of(recordings, sources, remembered)])
-    lineup = options.lineup_settings(api.lineup_for(loaded), align, clock_offset, span)
-    api.calibrate(
-        loaded, recordings, sources=sources, lineup=lineup, mesh=mesh, mesh_scale=mesh_scale
-    ).save(output)
+    loaded, shared = load_model(model), inputs.for_api(truth)
+    protect(output, [model, *recordings], shared["sources"], loaded.manifest.inputs.sources)
+    lineup = truth.applied_to(api.lineup_for(loaded))
+    api.calibrate(loaded, recordings, lineup=lineup, **shared).save(output)
     print(f"Wrote {output}.")
 
 
 @app.command()
+@with_groups
 def predict(
     model: options.ModelPath,
     recording: options.RecordingPath,
     output: Annotated[Path, Option(help="A .csv or .mcap file to write.")],
-    stream: Annotated[
-        str, Option(help="The rows of a .csv: pose, fixed or fusion. A bag has them all.")
-    ] = "pose",
-    half_widths: options.HalfWidths = None,
-    grasp: options.Grasp = None,
-    max_risk: options.MaxRisk = None,
-    bias_allowance: options.Bias = None,
-    fusion_horizon: options.Horizon = None,
-    motion: options.Motion = None,
-    pose_of: options.PoseOf = None,
+    takeover: Takeover,
+    inputs: Inputs,
+    stream: Annotated[str, Option(help="The rows of a .csv: pose, fixed or fusion.")] = "pose",
     device: options.Device = "auto",
-    pose: options.Pose = None,
-    features: options.Features = None,
-    image: options.Image = None,
-    camera: options.Camera = None,
-    mesh: options.Mesh = None,
-    mesh_scale: options.MeshScale = 1.0,
-    depth: options.Depth = None,
-    depth_bias: options.DepthBias = None,
 ) -> None:
     """Write what the node would have published for a recording."""
-    from evidential_pose import Predictor, Sources, api, load_model
+    from evidential_pose import Predictor, api, load_model
     from evidential_pose.estimates import checked_stream
     from evidential_pose.recordings.estimates_file import check_suffix, save_estimates
 
-    settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of, depth_bias
-    )
-    loaded, sources = (
-        load_model(model),
-        Sources(pose=pose, features=features, image=image, camera=camera, depth=depth),
-    )
-    check_output(
-        output, [model, *options.files_of([recording], sources, loaded.manifest.inputs.sources)]
-    )
-    inputs = loaded.manifest.inputs
-    rows = checked_stream(stream, inputs.takes_camera, inputs.is_relative)
-    rows = "pose" if check_suffix(output) == ".mcap" else rows
-    frames = api.frames_for(loaded, recording, sources, bool(mesh))
-    predictor = Predictor(loaded, settings, device, mesh=mesh, mesh_scale=mesh_scale)
-    estimates = chain.from_iterable(predictor.stream(frames, rows))
-    save_estimates(estimates, output, settings.tolerance, bool(mesh))
+    settings, loaded, mesh = takeover.settings(), load_model(model), inputs.mesh
+    trained = loaded.manifest.inputs
+    protect(output, [model, recording], inputs.sources(), trained.sources)
+    rows = checked_stream(stream, trained.takes_camera, trained.is_relative)
+    rows = "pose" if check_suffix(output) == ".mcap" else rows  # A bag has every stream.
+    frames = api.frames_for(loaded, recording, inputs.sources(), bool(mesh))
+    predictor = Predictor(loaded, settings, device, mesh=mesh, mesh_scale=inputs.mesh_scale)
+    save_estimates(predictor.stream(frames, rows), output, settings.tolerance, bool(mesh))
     print(f"Wrote the results for {len(frames)} frames to {output}.")
 
 
 @app.command()
+@with_groups
 def evaluate(
     paths: Annotated[
         list[Path], Argument(metavar="MODEL RECORDING...", help="With --topic, no model.")
     ],
+    takeover: Takeover,
+    inputs: Inputs,
+    truth: Truth,
     report: Annotated[Path | None, Option(help="An HTML page to write.")] = None,
     json: Annotated[Path | None, Option(help="A JSON file to write.")] = None,
-    topic: Annotated[
-        str | None, Option(help="Score this recorded topic's covariance, not a model.")
-    ] = None,
+    topic: Annotated[Text, Option(help="Score this topic's covariance, not a model.")] = None,
     relative: Annotated[
         bool, Option("--relative", help="With --topic, score its twist and not its pose.")
     ] = False,
     watch: Annotated[float, Option(help="The seconds for which a pick may look.")] = 3.0,
-    half_widths: options.HalfWidths = None,
-    grasp: options.Grasp = None,
-    max_risk: options.MaxRisk = None,
-    bias_allowance: options.Bias = None,
-    fusion_horizon: options.Horizon = None,
-    motion: options.Motion = None,
-    pose_of: options.PoseOf = None,
     device: options.Device = "auto",
-    pose: options.Pose = None,
-    features: options.Features = None,
-    image: options.Image = None,
-    camera: options.Camera = None,
-    mesh: options.Mesh = None,
-    mesh_scale: options.MeshScale = 1.0,
-    depth: options.Depth = None,
-    depth_bias: options.DepthBias = None,
-    reference: options.Reference = None,
-    align: options.Align = None,
-    clock_offset: options.ClockOffset = None,
-    span: options.Span = None,
 ) -> None:
     """Score a model, or a recorded topic, on recordings. With no reference, check the camera."""
-    from evidential_pose import LineupSettings, Sources, api, load_model
+    from evidential_pose import LineupSettings, api, load_model
 
-    settings = options.takeover_settings(
-        half_widths, grasp, max_risk, bias_allowance, fusion_horizon, motion, pose_of, depth_bias
-    )
-    sources = Sources(
-        pose=pose, features=features, image=image, camera=camera, depth=depth, reference=reference
-    )
+    settings, shared = takeover.settings(), inputs.for_api(truth)
     if not topic and len(paths) < 2:
         raise SettingsError("name a model and a recording, or a recording and its --topic")
-    if topic and mesh:
+    if topic and inputs.mesh:
         raise SettingsError("--topic scores what was recorded, so it takes no --mesh")
+    if report and json and report.resolve() == json.resolve():
+        raise SettingsError(f"--report and --json are both {report}; name two files")
     model = None if topic else load_model(paths[0])
     if relative and model and not model.manifest.inputs.is_relative:
         raise SettingsError(f"{paths[0]} is no model of odometry; train one with --relative")
-    remembered = model.manifest.inputs.sources if model else sources
-    if report and json and report.resolve() == json.resolve():
-        raise SettingsError(f"--report and --json are both {report}; name two files")
+    remembered = [model.manifest.inputs.sources] if model else []
     for output in filter(None, (report, json)):
-        check_output(output, options.files_of(paths, sources, remembered))
-    lineup = options.lineup_settings(
-        api.lineup_for(model) if model else LineupSettings(), align, clock_offset, span
-    )
+        protect(output, paths, shared["sources"], *remembered)
+    lineup = truth.applied_to(api.lineup_for(model) if model else LineupSettings())
     if model:
-        evaluation = api.evaluate(
-            model,
-            paths[1:],
-            settings,
-            sources=sources,
-            lineup=lineup,
-            device=device,
-            watch=watch,
-            mesh=mesh,
-            mesh_scale=mesh_scale,
-        )
+        shared |= {"lineup": lineup, "device": device, "watch": watch}
+        evaluation = api.evaluate(model, paths[1:], settings, **shared)
     else:
         evaluation = api.evaluate_topic(
             topic or "",
             paths,
             settings.tolerance,
-            reference=reference,
+            reference=truth.reference,
             lineup=lineup,
             relative=relative,
             fusion_horizon=settings.fusion_horizon,
@@ -286,14 +194,8 @@ def replay(
 
     if not rate > 0:
         raise SettingsError(f"--rate cannot be {rate}; give a number above 0")
-    topics = {
-        "camera": camera_topic,
-        "features": features_topic,
-        "pose": pose_topic,
-        "image": image_topic,
-        "depth": depth_topic,
-        "reference": "reference",
-    }
+    topics = {"camera": camera_topic, "features": features_topic, "pose": pose_topic}
+    topics |= {"image": image_topic, "depth": depth_topic, "reference": "reference"}
     require_ros()
     from evidential_pose.ros.replay import replay_alone
 
@@ -316,6 +218,9 @@ def demo(
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command; a failure that the user can put right ends in one line."""
     logging.basicConfig(format="%(message)s")
+    # Searching the libraries' objects for cycles, at import and at exit, is a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(args, prog_name="evidential-pose")
     except EvidentialPoseError as error:

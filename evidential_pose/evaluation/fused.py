@@ -35,9 +35,8 @@ class Fused:
         found = estimates.poses[rows]
         errors = np.r_[self._errors, poses.error(self._symmetry.nearest(truth[rows], found), found)]
         covariances = np.r_[self._covariances, estimates.covariance[rows]]
-        for k, distances in enumerate(
-            fused_distances(errors, covariances, self._axes, self._counts)
-        ):
+        by_count = fused_distances(errors, covariances, self._axes, self._counts)
+        for k, distances in enumerate(by_count):
             new = distances[max(len(distances) - len(found), 0) :]
             self._inside[k] += (new <= gate(len(self._axes))).sum()
             self._means[k] += len(new)

@@ -9,6 +9,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.estimates import Estimates
 from evidential_pose.evaluation.metrics import gate, size_of
+from evidential_pose.evaluation.scored import joined
 from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.ellipsoids import ellipsoids, sums_of
@@ -50,15 +51,10 @@ class Journey:
             for path in (truth, frames.poses)
         )
         reported, squares = frames.reported(True), seconds[:, None, None] ** 2
-        steps = Steps(
-            rows=rows,
-            true=true,
-            given=given,
-            found=estimates.twists[rows] * seconds[:, None],
-            covariance=estimates.twist_covariance[rows] * squares,
-            reported=squares
-            * (np.full((6, 6), np.nan) if reported is None else reported[rows].reshape(-1, 6, 6)),
-        )
+        own = np.nan if reported is None else reported[rows].reshape(-1, 6, 6)
+        found = estimates.twists[rows] * seconds[:, None]
+        covariance = estimates.twist_covariance[rows] * squares
+        steps = Steps(rows, true, given, found, covariance, own * squares * np.ones((6, 6)))
         self._steps = Steps._make(values[np.isfinite(true + given).all(1)] for values in steps)
         self._period = float(np.median(seconds)) if len(rows) else HORIZON
 
@@ -73,9 +69,7 @@ class Journey:
         """
         sums, estimates = self.over(HORIZON), self._estimates
         blank = Estimates.refused(estimates.stamps_ns)
-        truth, given, reported = (
-            np.full_like(v, np.nan) for v in (blank.poses, blank.poses, blank.covariance)
-        )
+        truth, given, reported = blank.poses.copy(), blank.poses.copy(), blank.covariance.copy()
         truth[self._known & ~estimates.answered] = blank.poses[sums.rows] = poses.IDENTITY
         truth[sums.rows] = poses.moved(poses.IDENTITY, sums.true - sums.found)
         given[sums.rows] = poses.moved(poses.IDENTITY, sums.given - sums.found)
@@ -89,9 +83,7 @@ def horizons(journeys: Sequence[Journey], axes: Sequence[int]) -> list[dict[str,
     """Return the figures of each horizon. The constant is fitted to these very errors."""
     rows = []
     for seconds in HORIZONS:
-        sums = Steps._make(
-            map(np.concatenate, zip(*(j.over(seconds) for j in journeys), strict=True))
-        )
+        sums = joined([journey.over(seconds) for journey in journeys])
         if not len(sums.rows):
             continue
         errors, given = ((sums.true - steps) * mask_of(axes) for steps in (sums.found, sums.given))

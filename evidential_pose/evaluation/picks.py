@@ -41,10 +41,8 @@ class PickScoring:
 
     def add(self, frames: Frames, truth: Floats) -> None:
         """Take a recording's frames and their (n, 7) truth, which is NaN where it is not known."""
-        seconds = (
-            np.diff(frames.stamps_ns, prepend=frames.stamps_ns[0]).clip(0).cumsum() / NS_PER_SECOND
-        )
-        usable = np.isfinite(truth[:, 0])
+        steps = np.diff(frames.stamps_ns, prepend=frames.stamps_ns[0]).clip(0)
+        seconds, usable = steps.cumsum() / NS_PER_SECOND, np.isfinite(truth[:, 0])
         if frames.poses is not None:
             usable &= poses.is_pose(frames.poses) & frames.poses[:, :3].any(1)
         last = max(seconds[-1] - self._watch, 0)

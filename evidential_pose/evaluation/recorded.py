@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,24 +27,18 @@ from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.patience import Patience
 from evidential_pose.takeover.risk import RiskModel
 
-CHUNK = 8192
+CHUNK, TAKEOVER = 8192, Reason(Kind.RECORDED, "takeover")
 LONGEST = 1.5
 """Usual intervals. After a longer one, a twist may not be the mean of all that time."""
 
 
-class Recorded(NamedTuple):
-    """A topic, ready to be scored."""
-
-    recording: Recording
-    chunks: Iterator[Estimates]
-    axes: tuple[int, ...]
-    """Those for which most messages supply a variance."""
-
-
 def read_recorded(
     path: PathLike, topic: str, reference: str | None, tolerance: Tolerance, relative: bool
-) -> Recorded:
-    """Read a topic with a covariance. Our node's other topics count if they stand beside it."""
+) -> tuple[Recording, Iterator[Estimates], tuple[int, ...]]:
+    """Read a topic with a covariance. Our node's other topics count if they stand beside it.
+
+    Also return the axes for which most messages supply a variance.
+    """
     role = "twist" if relative else "covariance"
     with closing(open_container(path)) as bag:
         if not isinstance(bag, Bag) or not bag.has(topic):
@@ -60,14 +53,14 @@ def read_recorded(
         }
         names = {key: name for key, name in siblings.items() if bag.has(name)}
         if relative and (name := reference or bag.default("reference", {role: topic})):
-            if not bag.has(name):
+            if not (bag.has(name) or bag.files.find(name)):
                 raise RecordingError(f"{path} has no {name}; {bag.choices('reference')}")
             names["reference"] = name
-        streams = bag.read({role: topic} | names, 0)
+        streams = bag.read({role: topic} | names)
     lead, truth = streams.pop(role), streams.pop("reference", None)
     given = supplied(lead.values[:, -36:])
     axes = tuple(np.flatnonzero(2 * given.sum(0) > given.any(1).sum()).tolist())
-    if not axes or not _is_usable(lead, slice(None), axes).any():
+    if not axes or not _is_usable(lead, axes).any():
         hint = "" if relative else ", or score an Odometry's twist with --relative"
         raise RecordingError(
             f"{path}: {topic} never has a positive definite covariance (zeros mean `not "
@@ -79,9 +72,10 @@ def read_recorded(
         recording = Recording(bag.path, frames, sources, {"pose": lead.message_type}, (), truth)
     else:
         recording = read_recording(path, Sources(pose=topic, features=NONE, reference=reference))
-    return Recorded(
-        recording, _estimates(recording, lead, streams, axes, tolerance, relative), axes
-    )
+    assert recording.frames.poses is not None
+    beside = {key.split()[1]: _beside(lead, series) for key, series in streams.items()}
+    chunks = _estimates(recording.frames.poses, lead, beside, axes, tolerance, relative)
+    return recording, chunks, axes
 
 
 def _intervals(lead: Series) -> Floats:
@@ -99,66 +93,47 @@ def _travelled(twists: Series) -> Floats:
     return path
 
 
-def _is_usable(lead: Series, rows: slice, axes: tuple[int, ...]) -> Bools:
-    values = lead.values[rows]
+def _is_usable(lead: Series, axes: tuple[int, ...]) -> Bools:
+    values = lead.values
     usable = np.isfinite(values).all(1) & supplied(values[:, -36:])[:, axes].all(1)
     sizes = ellipsoids(np.zeros((len(values), 6)), values[:, -36:].reshape(-1, 6, 6), axes)
     return np.asarray(usable & np.isfinite(sizes.log_radii))
 
 
 def _estimates(
-    recording: Recording,
+    path: Floats,
     lead: Series,
-    streams: dict[str, Series],
+    beside: dict[str, Floats],
     axes: tuple[int, ...],
     tolerance: Tolerance,
     relative: bool,
 ) -> Iterator[Estimates]:
-    box, max_risk = Box(tolerance), tolerance.max_risk
-    assert recording.frames.poses is not None
-    patience, waits, intervals = Patience(), TakeoverSettings().patience, _intervals(lead)
-    for start in range(0, len(lead.values), CHUNK):
-        rows = slice(start, start + CHUNK)
-        pose, seconds = recording.frames.poses[rows].copy(), intervals[rows]
-        matrices = only_on(axes, lead.values[rows, -36:].reshape(-1, 6, 6))
-        usable = poses.is_pose(pose) & _is_usable(lead, rows, axes) & (not relative or seconds > 0)
-        usable[[row - start for row in lead.faults if rows.start <= row < rows.stop]] = False
-        pose[~usable] = matrices[~usable] = np.nan
-
-        beside = {key.split()[1]: _beside(lead, rows, series) for key, series in streams.items()}
-        risk = np.ones(len(pose))
-        if "risk" in beside:
-            risk = np.nan_to_num(beside["risk"][:, 0], nan=1)
-        elif usable.any():
-            body = poses.covariance_in_body(matrices[usable], pose[usable])
-            body = matrices[usable] * HORIZON * seconds[usable, None, None] if relative else body
-            risk[usable] = RiskModel(GAUSSIAN).in_box(box, body, pose[usable]).risk
-        flagged = beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > max_risk
-        reasons = [
-            Reason(Kind.RECORDED, "takeover") if up else NO_REASON
-            for up in (flagged | ~usable).tolist()
-        ]
-        stamps = lead.times_ns[rows]
-        estimates = Estimates.refused(stamps)
-        for name in {"aleatoric", "epistemic"} & beside.keys():
-            getattr(estimates, name)[:] = beside[name][:, 7:].reshape(-1, 6, 6)
-        estimates.poses[:], estimates.covariance[:] = pose, matrices
-        if relative:
-            estimates.twists[:], estimates.twist_seconds[:] = lead.values[rows, :6], seconds
-            estimates.twist_covariance[:] = matrices
-        yield replace(
-            estimates,
-            risk=risk,
-            reasons=reasons,
-            actions=[
-                patience.note(r, waits, t) for r, t in zip(reasons, stamps.tolist(), strict=True)
-            ],
-        )
+    seconds, matrices = _intervals(lead), only_on(axes, lead.values[:, -36:].reshape(-1, 6, 6))
+    usable = poses.is_pose(path) & _is_usable(lead, axes) & (not relative or seconds > 0)
+    usable[list(lead.faults)] = False
+    risk = np.nan_to_num(beside["risk"][:, 0], nan=1) if "risk" in beside else np.ones(len(path))
+    if "risk" not in beside and usable.any():
+        body = poses.covariance_in_body(matrices[usable], path[usable])
+        body = matrices[usable] * HORIZON * seconds[usable, None, None] if relative else body
+        risk[usable] = RiskModel(GAUSSIAN).in_box(Box(tolerance), body, path[usable]).risk
+    is_up = beside["takeover"][:, 0] != 0 if "takeover" in beside else risk > tolerance.max_risk
+    reasons = [TAKEOVER if up else NO_REASON for up in is_up | ~usable]
+    patience, waits, stamps = Patience(), TakeoverSettings().patience, lead.times_ns.tolist()
+    actions = [patience.note(r, waits, t) for r, t in zip(reasons, stamps, strict=True)]
+    columns = {k: v[:, 7:].reshape(-1, 6, 6) for k, v in beside.items() if v.shape[1] > 1}
+    columns |= {"pose": path, "covariance": matrices}
+    if relative:
+        columns |= {"twist": lead.values[:, :6], "twist_covariance": matrices, "seconds": seconds}
+    for rows in (slice(start, start + CHUNK) for start in range(0, len(path), CHUNK)):
+        chunk = Estimates.refused(stamps[rows])
+        for name, values in columns.items():
+            chunk.predictions[name][usable[rows]] = values[rows][usable[rows]]
+        yield replace(chunk, risk=risk[rows], reasons=reasons[rows], actions=actions[rows])
 
 
-def _beside(lead: Series, rows: slice, other: Series) -> Floats:
+def _beside(lead: Series, other: Series) -> Floats:
     """Return the other series's nearest rows: by stamp if it has any, else by arrival."""
-    times = lead.arrivals_ns[rows] if other.stamps_ns is None else lead.times_ns[rows]
+    times = lead.arrivals_ns if other.stamps_ns is None else lead.times_ns
     order = np.argsort(other.times_ns, kind="stable")
     ordered = other.times_ns[order]
     nearest = np.searchsorted(ordered[:-1] + np.diff(ordered) // 2, times, side="right")

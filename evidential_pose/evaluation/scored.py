@@ -1,7 +1,7 @@
 """Estimates beside the truth, frame by frame, without their matrices."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,8 @@ from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.geometry.planar import mask_of, only_on, supplied
 from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.takeover.box import Box
+
+ColumnsT = TypeVar("ColumnsT", bound=tuple[Any, ...])
 
 
 class Scored(NamedTuple):
@@ -74,13 +76,8 @@ def score_frames(
     reported = np.where(supplied(reported)[:, counted].all(1, keepdims=True), reported, np.nan)
     own = ellipsoids(input_errors, reported.reshape(-1, 6, 6), axes)
     body_errors = poses.in_body(errors, output)
-    terms = np.stack(
-        [
-            m.diagonal(0, 1, 2)
-            for m in (estimates.aleatoric[rows] - free, estimates.epistemic[rows])
-        ],
-        1,
-    )
+    terms = np.stack([estimates.aleatoric[rows] - free, estimates.epistemic[rows]], 1)
+    sums = (terms.diagonal(0, 2, 3) * counted).reshape(-1, 2, 2, 3).sum(-1)
 
     def spread(values: NDArray[np.floating]) -> Singles:
         full = np.full((known.sum(), *values.shape[1:]), np.nan, np.float32)
@@ -101,12 +98,7 @@ def score_frames(
         own_distances=spread(own.distances),
         own_log_radii=spread(own.log_radii),
         stds=spread(np.sqrt(covariance.diagonal(0, 1, 2))),
-        term_stds=spread(
-            np.sqrt(
-                (terms * counted).reshape(-1, 2, 2, 3).sum(-1)
-                / counted.reshape(2, 3).sum(1).clip(1)
-            )
-        ),
+        term_stds=spread(np.sqrt(sums / counted.reshape(2, 3).sum(1).clip(1))),
         risk=estimates.risk[known].astype(np.float32),
         takeover=estimates.takeover[known],
         calls=(np.array(estimates.actions) == "call_person")[known],
@@ -115,12 +107,12 @@ def score_frames(
     )
 
 
-def concatenate(parts: Sequence[Scored]) -> Scored:
-    """Join rows."""
-    return Scored._make(np.concatenate(columns) for columns in zip(*parts, strict=True))
+def joined(parts: Sequence[ColumnsT]) -> ColumnsT:
+    """Join the rows of named tuples of columns."""
+    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def end_to_end(recordings: Sequence[Scored]) -> Scored:
     """Join recordings on one time axis that starts at zero and never runs backwards."""
     steps = [np.diff(part.seconds, prepend=part.seconds[:1]).clip(0) for part in recordings]
-    return concatenate(recordings)._replace(seconds=np.cumsum(np.concatenate(steps)))
+    return joined(recordings)._replace(seconds=np.cumsum(np.concatenate(steps)))

@@ -5,12 +5,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from evidential_pose.arrays import Floats
 from evidential_pose.errors import EvidentialPoseError, RecordingError
 from evidential_pose.messages.decoders import (
     DECODERS,
@@ -20,43 +19,46 @@ from evidential_pose.messages.decoders import (
     quality_fields,
     split_source,
 )
-from evidential_pose.messages.depth import lens_of
-from evidential_pose.messages.detections import ARRAYS, DETECTIONS, POSE_ARRAY
+from evidential_pose.messages.depth import Shot, lens_of
+from evidential_pose.messages.detections import ARRAYS, DETECTIONS, POSE_ARRAY, ArrayFollower
 from evidential_pose.messages.images import CAMERA_INFO
-from evidential_pose.messages.parts import Part
+from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.messages.transforms import (
     TF_MESSAGE,
     TransformFollower,
     static_topics,
     transforms_of,
 )
-from evidential_pose.model.images import ImageFormat, Lens, Pixels
-from evidential_pose.recordings.definitions import converter, deserialiser
-from evidential_pose.recordings.series import ImageSeriesBuilder, Series, SeriesBuilder
+from evidential_pose.model.images import Lens
+from evidential_pose.recordings.definitions import converter
+from evidential_pose.recordings.series import Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
+from evidential_pose.recordings.text.folder import TextFolder
 from evidential_pose.recordings.tf_log import TfLog
 
 REFERENCE_NAMES = re.compile(
     r"reference|ground_?truth|mocap|vicon|optitrack|(\b|_)(gt|truth)(\b|_)", re.I
 )
+REGISTERED = re.compile("aligned|registered", re.I)
 Listener = Callable[[int, Any], object]
 
 
-class Bag:
+class Bag(Storage):
     """Offers the topics of a bag as streams."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.storage = path, Storage(path)
-        self.notes = self.storage.notes
-        self._logs: dict[str | None, TfLog] = {}
-        self.types = {name: t.message_type for name, t in self.storage.topics.items() if t.messages}
-
-    def close(self) -> None:
-        """Close the bag's files."""
-        self.storage.close()
+        super().__init__(path)
+        self.types = {name: t.message_type for name, t in self.topics.items() if t.messages}
+        self.files = TextFolder(path, self.notes)
+        """Serves the sources that are no topics."""
+        self._logs: dict[str, TfLog] = {}
 
     def candidates(self, role: str) -> list[str]:
         """Return the topics whose type can serve a role."""
+        if role == "depth":  # Images that are registered to the colour's go before others.
+            topics = [topic for topic in self.candidates("image") if "depth" in topic.lower()]
+            topics = [t for t in topics if t.rpartition("/")[0] not in topics]  # Transports.
+            return list(filter(REGISTERED.search, topics)) or topics
         kinds = {*DECODERS[role], *ARRAYS * (role in POSE_ROLES)}
         return sorted(topic for topic, kind in self.types.items() if kind in kinds)
 
@@ -87,7 +89,7 @@ class Bag:
         topic = split_source(name)[0]
         return next((t for t in (topic, f"/{topic}", topic.lstrip("/")) if t in self.types), None)
 
-    def static_topic(self, topic: str) -> str | None:
+    def _static_topic(self, topic: str) -> str | None:
         """Return the topic that has the static links of one such as /tf."""
         return next(filter(None, map(self.topic, static_topics(topic))), None)
 
@@ -97,46 +99,40 @@ class Bag:
 
     def choices(self, role: str) -> str:
         """Describe what could serve a role."""
-        names = self.candidates(role)
+        names = self.candidates("image" if role == "depth" else role)
         if role == "features":
             names += [f"{t}:TARGET" for t, kind in self.types.items() if quality_fields(kind)]
         if role in POSE_ROLES and TF_MESSAGE in self.types.values():
             names.append("/tf:PARENT:CHILD")
         return f"its topics for the {role} are {', '.join(names) or 'none'}"
 
-    def read(self, names: Mapping[str, str], image_size: ImageFormat | int) -> dict[str, Series]:
-        """Read a series for each key, in one pass. A key is `ROLE` or `ROLE TAG`.
+    def read(self, names: Mapping[str, str], cameras: Floats | None = None) -> dict[str, Series]:
+        """Read a series of numbers for each key, in one pass. A key is `ROLE` or `ROLE TAG`.
 
-        A camera on /tf is no series: `tf_log` then returns its transforms.
+        A camera on /tf is no series: `tf_log` then has its transforms. Given the camera's (n, 7)
+        pose at each of an array's messages, its detections are matched in the fixed frame.
         """
         listeners: list[tuple[str | None, Listener]] = []
         finishers: dict[str, Callable[[], Series]] = {}
         for key, name in names.items():
             role, topic, selector = key.split()[0], self.topic(name), split_source(name)[1]
-            kind = self.types[topic or ""]
-            static = self.static_topic(topic or "")
-            decoder = decoder_for(role, kind, selector)
-            if decoder is None:
-                raise RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")
-            if role in ("reference", "camera") and kind == TF_MESSAGE:
-                if topic not in self._logs:
-                    log = self._logs[topic] = TfLog()
-                    listeners += [
-                        (t, partial(log.add, static=t == static)) for t in {topic, static}
-                    ]
+            if not topic:
+                finishers[key] = partial(self.files.series, role, name)
+            elif role in ("reference", "camera") and self.types[topic] == TF_MESSAGE:
+                listeners += self._tf_listeners(topic)
                 if role == "reference":
                     finishers[key] = partial(self._logs[topic].series, name, selector)
-                continue
-            builder = (
-                ImageSeriesBuilder(name, kind, image_size, ImageReader(self.path, topic or ""))
-                if role == "image"
-                else SeriesBuilder(name, kind)
-            )
-            listeners.append((topic, partial(_collect, decoder, builder)))
-            if isinstance(decoder, TransformFollower):
-                listeners.append((static, partial(_collect_static, decoder)))
-            columns = quality_fields(kind, selector) if role == "features" else ()
-            finishers[key] = partial(_finish, decoder, builder, columns)
+            elif decoder := decoder_for(role, kind := self.types[topic], selector):
+                if cameras is not None and kind in ARRAYS:
+                    decoder = _seen_from(cameras, ArrayFollower([selector], kind), role)
+                builder = SeriesBuilder(name, kind)
+                listeners.append((topic, partial(_collect, decoder, builder)))
+                if isinstance(decoder, TransformFollower):
+                    listeners.append((self._static_topic(topic), partial(_collect_static, decoder)))
+                columns = quality_fields(kind, selector) if role == "features" else ()
+                finishers[key] = partial(_finish, decoder, builder, columns)
+            else:
+                raise self._unfit(role, name)
         try:
             self.visit(listeners)
             return {key: finish() for key, finish in finishers.items()}
@@ -144,72 +140,94 @@ class Bag:
             where = "" if str(self.path) in str(error) else f"{self.path}: "
             raise RecordingError(f"{where}{error}") from error
 
+    def _unfit(self, role: str, name: str) -> RecordingError:
+        kind = self.types[self.topic(name) or ""]
+        return RecordingError(f"{self.path}: {name} is a {kind}; {self.choices(role)}")
+
+    def shots(self, name: str) -> Iterator[tuple[int, Shot]]:
+        """Yield a source's images with their times of arrival. They outlast the bag's closing."""
+        if not (topic := self.topic(name)):
+            yield from self.files.shots(name)
+            return
+        if not (decode := DECODERS["image"].get(self.types[topic])):
+            raise self._unfit("image", name)
+        cursor, row = _Cursor(self.path, topic), 0
+        part_at = lru_cache(1)(lambda row: decode(cursor.seek(row)[1]))
+        while found := cursor.seek(row):
+            header = found[1].header
+            yield found[0], Shot(stamp_of(header), header.frame_id, partial(part_at, row))
+            row += 1
+
     def lens(self, images: str) -> Lens | None:
         """Return the first intrinsics that are published beside these images."""
-        topic, storage = self.topic(images) or "", self.storage
+        if not (topic := self.topic(images)):
+            return self.files.lens(images)
         topics = [name for name, kind in self.types.items() if kind == CAMERA_INFO]
         beside = [name for name in topics if topic.startswith(name.rpartition("/")[0] + "/")]
-        if not (topics := beside or topics * (len(topics) == 1)):
-            return None
-        read = deserialiser(storage.topics[name := max(topics, key=len)], storage.is_ros1)
-        with storage.errors():
-            found = (lens_of(read(data), topic) for *_, data in storage.messages([name]))
-            return next(filter(None, found), None)
+        nearest = sorted(beside or topics * (len(topics) == 1), key=len)[-1:]
+        return next(filter(None, (lens_of(m, topic) for *_, m in self.decoded(nearest))), None)
+
+    def _tf_listeners(self, topic: str) -> list[tuple[str | None, Listener]]:
+        if topic in self._logs:
+            return []
+        log, names = self._logs.setdefault(topic, TfLog()), {self._static_topic(topic) or topic}
+        return [(n, partial(log.add, static=n.endswith("_static"))) for n in names | {topic}]
 
     def tf_log(self, name: str) -> TfLog:
-        """Return the transforms that `read` collected for a source, if they join its frames."""
-        log = self._logs[self.topic(name)]
-        log.check(f"{self.path}: {name}", split_source(name)[1])
-        return log
+        """Return the transforms of a source such as /tf, with its static ones."""
+        self.visit(self._tf_listeners(topic := self.topic(name) or ""))
+        return self._logs[topic]
+
+    def tf_logs(self) -> dict[str, TfLog]:
+        """Robots in namespaces may use the same frames, so each topic has a tree of its own."""
+        topics = sorted((name for name, kind in self.types.items() if kind == TF_MESSAGE), key=len)
+        moving = [name for name in topics if not name.endswith("_static")]
+        return {name: self.tf_log(name) for name in moving or topics}
 
     def visit(self, listeners: list[tuple[str | None, Listener]]) -> None:
         """Decode each message of the named topics once, and pass it to their listeners."""
-        by_topic: dict[str, list[Listener]] = {}
-        for topic, listener in listeners:
-            if topic is not None:
-                by_topic.setdefault(topic, []).append(listener)
-        storage = self.storage
-        readers = {
-            topic: deserialiser(storage.topics[topic], storage.is_ros1) for topic in by_topic
-        }
-        with storage.errors():
-            for topic, arrival_ns, data in storage.messages(by_topic):
-                message = readers[topic](data)
+        by_topic = {t: [one for own, one in listeners if own == t] for t, _ in listeners if t}
+        with self.errors():
+            for topic, arrival_ns, message in self.decoded(by_topic):
                 for listener in by_topic[topic]:
                     listener(arrival_ns, message)
 
     def serialised(self) -> Iterator[tuple[str, int, bytes]]:
         """Yield every message as (topic, log time, CDR bytes)."""
-        for topic, arrival_ns, data in self.storage.messages(self.types):
-            is_old = self.storage.is_ros1
-            yield topic, arrival_ns, converter(self.storage.topics[topic])(data) if is_old else data
+        for topic, arrival_ns, data in self.messages(self.types):
+            yield topic, arrival_ns, converter(self.topics[topic])(data) if self.is_ros1 else data
 
 
-class ImageReader:
-    """Reads a topic's images again by their rows, which mostly come in order."""
+class _Cursor:
+    """Reads a topic's messages by their rows, which mostly come in order."""
 
     def __init__(self, path: Path, topic: str) -> None:
         self._path, self._topic, self._row = path, topic, math.inf
-        self._messages: Iterator[Callable[[], Part]] = iter(())
 
-    def __call__(self, row: int) -> Pixels:
-        return np.asarray(self.part(row).values)
+    def _messages(self) -> Iterator[tuple[int, Any]]:
+        with closing(Storage(self._path)) as storage:
+            yield from (found[1:] for found in storage.decoded([self._topic]))
 
-    def part(self, row: int) -> Part:
-        """Return a row's image, or its fault."""
+    def seek(self, row: int) -> Any:
+        """Return a row's log time and message; None after the last."""
         if row < self._row:
-            self._messages, self._row = _image_messages(self._path, self._topic), -1
+            self._rest, self._row = self._messages(), -1
         while self._row < row:
-            self._decode, self._row = next(self._messages), self._row + 1
-        return self._decode()
+            self._found, self._row = next(self._rest, None), self._row + 1
+        return self._found
 
 
-def _image_messages(path: Path, topic: str) -> Iterator[Callable[[], Part]]:
-    with closing(Storage(path)) as storage:
-        read = deserialiser(storage.topics[topic], storage.is_ros1)
-        decode = DECODERS["image"][storage.topics[topic].message_type]
-        for _, _, data in storage.messages([topic]):
-            yield partial(lambda data: decode(read(data)), data)
+def _seen_from(cameras: Floats, follower: ArrayFollower, role: str) -> Decoder:
+    """An array whose camera is not known is not matched, and will be refused for that."""
+    rows = iter(cameras.tolist())
+
+    def decode(message: Any) -> list[Part]:
+        array, camera = follower.read(message), next(rows)
+        is_blind = array.found and math.isnan(camera[0])
+        [part] = [array.nothing] if is_blind else follower.follow(array, camera)
+        return [part._replace(values=part.quality) if role == "features" else part]
+
+    return decode
 
 
 def _collect(decoder: Decoder, builder: SeriesBuilder, arrival_ns: int, message: Any) -> None:
@@ -222,8 +240,7 @@ def _collect_static(follower: TransformFollower, _: int, message: Any) -> None:
 
 
 def _finish(decoder: Decoder, builder: SeriesBuilder, columns: tuple[str, ...]) -> Series:
-    series = replace(builder.build(), columns=columns)
-    if not len(series.values):
+    if not len((series := builder.build()).values):
         problem = decoder.problem() if isinstance(decoder, TransformFollower) else ""
         raise RecordingError(f"{series.name} gives no pose: {problem or 'no link of it moves'}")
-    return series
+    return replace(series, columns=columns)

@@ -1,23 +1,18 @@
 """Deserialise a topic by the bag's own definition, or by the standard one where it has none."""
 
+import re
 import struct
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from rosbags.interfaces import MessageDefinitionFormat
-from rosbags.typesys import (
-    Stores,
-    TypesysError,
-    get_types_from_idl,
-    get_types_from_msg,
-    get_typestore,
-)
+from rosbags import typesys
+from rosbags.interfaces import MessageDefinition, MessageDefinitionFormat
+from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import RecordingError
-from evidential_pose.recordings.storage import Topic
 
 _VISION_MSGS = {
     "Detection3DArray": "std_msgs/Header header\nDetection3D[] detections",
@@ -37,6 +32,15 @@ _VISION_MSGS = {
 """As since Humble. rosbags does not ship them."""
 
 
+class Topic(NamedTuple):
+    """What a bag's index says of a topic."""
+
+    message_type: str
+    messages: int
+    definition: MessageDefinition
+    is_ros1: bool
+
+
 @cache
 def standard_types() -> Typestore:
     """Return the ROS 2 types that a bag need not define."""
@@ -51,31 +55,24 @@ def types_of(topic: Topic) -> Typestore:
     """Return a store that knows the topic's type. Other topics' definitions are never parsed."""
     kind, (form, text) = topic.message_type, topic.definition
     try:
-        if form is MessageDefinitionFormat.NONE or not text:
-            store = standard_types()
+        store = get_typestore(Stores.EMPTY) if text else standard_types()
+        if text and form is MessageDefinitionFormat.MSG:
+            store.register(get_types_from_msg(text, kind))
         else:
-            store = get_typestore(Stores.EMPTY)
-            if form is MessageDefinitionFormat.MSG:
-                store.register(get_types_from_msg(text, kind))
-            else:
-                for part in filter(str.strip, text.split("=" * 80 + "\n")):
-                    store.register(
-                        get_types_from_idl(
-                            part.partition("\n")[2] if part.startswith("IDL:") else part
-                        )
-                    )
+            for part in filter(str.strip, re.split(r"={80}\n(?:IDL:.*\n)?|^IDL:.*\n", text)):
+                store.register(typesys.get_types_from_idl(part))
         store.get_msgdef(kind)
-    except (TypesysError, KeyError) as error:
+    except (typesys.TypesysError, KeyError) as error:
         raise RecordingError(
             f"the bag has no usable definition of {kind}; record it as MCAP, or use another topic"
         ) from error
     return store
 
 
-def deserialiser(topic: Topic, is_ros1: bool) -> Callable[[bytes], Any]:
+def deserialiser(topic: Topic) -> Callable[[bytes], Any]:
     """Return the function from a message's bytes to its fields."""
     store = types_of(topic)
-    read = store.deserialize_ros1 if is_ros1 else store.deserialize_cdr
+    read = store.deserialize_ros1 if topic.is_ros1 else store.deserialize_cdr
     return partial(read, typename=topic.message_type)
 
 

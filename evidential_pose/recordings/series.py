@@ -4,16 +4,19 @@ import math
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evidential_pose.arrays import Ints
+from evidential_pose.arrays import NS_PER_SECOND, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.limits import MAX_FEATURES
+from evidential_pose.messages.depth import Deferred, Shot
 from evidential_pose.messages.parts import Part
 from evidential_pose.model.images import ImageFormat, Pixels
 from evidential_pose.reasons import NO_REASON, Kind, Reason
@@ -51,13 +54,17 @@ class Series:
 
     def parts(self) -> Iterator[tuple[int, Part]]:
         """Yield each row of numbers as its message's part, with its time of arrival."""
-        times = zip(self.arrivals_ns.tolist(), self.times_ns.tolist(), strict=True)
-        for row, (arrival_ns, stamp_ns) in enumerate(times):
-            frame_id, fault = self.frame_ids[row] if self.frame_ids else "", self.faults.get(row)
-            yield (
-                arrival_ns,
-                Part(stamp_ns, self.values[row].tolist(), frame_id, fault or NO_REASON),
-            )
+        names = (ids or repeat("") for ids in (self.frame_ids, self.child_frame_ids))
+        rows = zip(self.arrivals_ns.tolist(), self.times_ns.tolist(), *names, strict=False)
+        for row, (arrival_ns, stamp_ns, frame_id, child) in enumerate(rows):
+            fault = self.faults.get(row, NO_REASON)
+            yield arrival_ns, Part(stamp_ns, self.values[row].tolist(), frame_id, fault, child)
+
+
+def period_of(times_ns: Ints) -> float:
+    """Return the median seconds by which the times advance; 0 if they never do."""
+    steps = np.diff(times_ns)
+    return float(np.median(steps[steps > 0])) / NS_PER_SECOND if (steps > 0).any() else 0.0
 
 
 class SeriesBuilder:
@@ -89,14 +96,15 @@ class SeriesBuilder:
         self._lengths.append(len(part.values))
         self._values.extend(part.values)
         self._frame_ids.append(sys.intern(part.frame_id))
-        self._keep(part.covariance, self._covariances)
-        self._keep(part.twist_covariance, self._twist_covariances)
         self._children.append(sys.intern(part.child_frame_id))
+        if part.covariance is not None:
+            self._keep(part.covariance, self._covariances)
+        if part.twist_covariance is not None:
+            self._keep(part.twist_covariance, self._twist_covariances)
 
     def _keep(self, covariance: Any, kept: bytearray) -> None:
-        if covariance is not None:  # Rows that had none stay zero, which means none.
-            kept += bytes(288 * (len(self) - 1) - len(kept))
-            kept += np.asarray(covariance, np.float64).tobytes()
+        kept += bytes(288 * (len(self) - 1) - len(kept))  # Rows that had none stay zero.
+        kept += np.asarray(covariance, np.float64).tobytes()
 
     def _reported(self, kept: bytearray) -> NDArray[Any] | None:
         return np.frombuffer(kept.ljust(288 * len(self), b"\0")).reshape(-1, 36) if kept else None
@@ -130,50 +138,26 @@ class SeriesBuilder:
         )
 
 
-class Stored:
-    """An image that is read again when NumPy asks for it."""
+def image_series(
+    name: str, message_type: str, shots: Iterable[tuple[int, Shot]], size: ImageFormat | int
+) -> Series:
+    """Return images that are shrunk to a model's format, or else to a longer side."""
+    builder, images = SeriesBuilder(name, message_type), dict[int, Pixels | Deferred]()
+    for row, (arrival_ns, shot) in enumerate(shots):
+        if not (fault := (part := shot.decode()).fault):
+            size = ImageFormat.of(part.values, size) if isinstance(size, int) else size
+            if not (fault := size.fault(part.values)):
+                image = Deferred(partial(_shrunk, shot, size))
+                images[row] = image if math.prod(size.shape) > LARGEST_KEPT else np.array(image)
+        builder.add(arrival_ns, part._replace(values=(), fault=fault))
+    series = builder.build()
+    if not images:
+        raise RecordingError(f"{name} has no usable image ({series.faults.get(0, 'empty')})")
+    blank = np.zeros_like(example := next(iter(images.values())))
+    rows = [images.get(row, blank) for row in range(len(builder))]
+    values = np.fromiter(rows, object) if isinstance(example, Deferred) else np.array(rows)
+    return replace(series, values=values)
 
-    def __init__(self, load: Callable[[int], Pixels], row: int, size: ImageFormat) -> None:
-        self._load, self._row, self._size = load, row, size
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
-        return self._size.shrink(self._load(self._row))
-
-
-class ImageSeriesBuilder(SeriesBuilder):
-    """Collects images, shrunk to a model's format or else to a longer side."""
-
-    def __init__(
-        self, name: str, message_type: str, size: ImageFormat | int, load: Callable[[int], Pixels]
-    ) -> None:
-        """`load` reads a row's image once more."""
-        super().__init__(name, message_type)
-        self._size, self._load = size, load
-        self._images: list[Pixels | Stored | None] = []
-
-    def add(self, arrival_ns: int, part: Part) -> None:
-        image: Pixels | Stored | None = None
-        if not part.fault:
-            if isinstance(self._size, int):
-                self._size = ImageFormat.of(part.values, self._size)
-            part = part._replace(fault=self._size.fault(part.values))
-            if not part.fault and math.prod(self._size.shape) > LARGEST_KEPT:
-                image = Stored(self._load, len(self), self._size)
-            elif not part.fault:
-                image = np.array(self._size.shrink(part.values))
-        self._images.append(image)
-        super().add(arrival_ns, part._replace(values=()))
-
-    def build(self) -> Series:
-        series = super().build()
-        example = next((image for image in self._images if image is not None), None)
-        if example is None:
-            raise RecordingError(
-                f"{series.name} has no usable image ({series.faults.get(0, 'empty')})"
-            )
-        blank = np.zeros_like(example)
-        images = [blank if image is None else image for image in self._images]
-        is_stored = isinstance(example, Stored)
-        return replace(
-            series, values=np.fromiter(images, object) if is_stored else np.array(images)
-        )
+def _shrunk(shot: Shot, size: ImageFormat) -> Pixels:
+    return np.array(size.shrink(shot.decode().values))

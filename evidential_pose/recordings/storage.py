@@ -13,15 +13,14 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 from rosbags import rosbag1, rosbag2
-from rosbags.interfaces import Connection, MessageDefinition
-from rosbags.rosbag2.storage_mcap import McapReader
 
 from evidential_pose.errors import EvidentialPoseError, RecordingError
 from evidential_pose.recordings import salvage
+from evidential_pose.recordings.definitions import Topic, deserialiser
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -32,19 +31,9 @@ _STORAGE_FILE = re.compile(r".*\.(mcap|db3|bag)(\.zstd)?")
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
-class Topic(NamedTuple):
-    """What a bag's index says of a topic."""
-
-    message_type: str
-    messages: int
-    definition: MessageDefinition
-
-
 def storage_files(path: Path) -> list[Path]:
     """Return the storage files in a folder, with _2 before _10."""
-    files = [
-        file for file in path.iterdir() if _STORAGE_FILE.fullmatch(file.name) and file.is_file()
-    ]
+    files = [f for f in path.iterdir() if _STORAGE_FILE.fullmatch(f.name) and f.is_file()]
     return sorted(files, key=lambda f: re.sub(r"\d+", lambda n: n[0].zfill(20), f.name))
 
 
@@ -88,13 +77,9 @@ class Storage:
         self.is_ros1 = files[0].suffix == ".bag"
         for number, file in enumerate(files):
             try:
-                reader: rosbag1.Reader | rosbag2.Reader = (
-                    rosbag1.Reader(file)
-                    if self.is_ros1
-                    else rosbag2.Reader(self._readable(file, scratch / str(number)))
-                )
-                self._stack.enter_context(reader)
-                self._readers.append(reader)
+                reader: Any = rosbag1.Reader if self.is_ros1 else rosbag2.Reader
+                readable = self._readable(file, scratch / str(number))
+                self._readers.append(self._stack.enter_context(reader(readable)))
             except Exception:
                 if number < len(files) - 1 or not self._readers:
                     raise
@@ -102,9 +87,9 @@ class Storage:
                 self.notes.append(f"{file.name} cannot be read: all its {size} bytes are lost")
         counts: Counter[str] = Counter()
         for connection in (c for reader in self._readers for c in reader.connections):
-            counts[connection.topic] += connection.msgcount
+            counts[name := connection.topic] += connection.msgcount
             kind = re.sub(r"^(\w+)/(\w+)$", r"\1/msg/\2", connection.msgtype)
-            self.topics[connection.topic] = Topic(kind, counts[connection.topic], connection.msgdef)
+            self.topics[name] = Topic(kind, counts[name], connection.msgdef, self.is_ros1)
         if expected not in (None, counts.total()):
             self.notes.append(
                 f"metadata.yaml counts {expected} messages, the files hold {counts.total()}"
@@ -127,9 +112,8 @@ class Storage:
         content = content["rosbag2_bagfile_information"]
         files = [self.path / Path(name).name for name in content["relative_file_paths"]]
         self.notes += [f"{file.name} is missing" for file in files if not file.exists()]
-        return [f for f in files if f.exists()] or storage_files(self.path), content[
-            "message_count"
-        ]
+        present = [file for file in files if file.exists()]
+        return present or storage_files(self.path), content["message_count"]
 
     def _readable(self, file: Path, scratch: Path) -> Path:
         """Return the file, or a copy that is decompressed or mended."""
@@ -152,14 +136,15 @@ class Storage:
         with self.errors():
             for reader in self._readers:
                 wanted = [c for c in reader.connections if c.topic in topics]
-                for connection, time_ns, data in _stream(reader, wanted) if wanted else ():
+                # A scan of MCAP is faster than its index, and holds one chunk at a time.
+                read = getattr(getattr(reader, "storage", None), "messages_scan", reader.messages)
+                for connection, time_ns, data in read(wanted) if wanted else ():
                     packed = not self.is_ros1 and data[:4] == _ZSTD_MAGIC
                     yield connection.topic, time_ns, zstd.decompress(data) if packed else data
 
-
-def _stream(reader: Any, wanted: list[Connection]) -> Any:
-    storage = getattr(reader, "storage", None)
-    if isinstance(storage, McapReader):
-        # In file order: it is faster, holds one chunk at a time, and needs no index.
-        return storage.messages_scan(wanted)
-    return reader.messages(wanted)
+    def decoded(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
+        """Yield (topic, log time, message) for these topics alone."""
+        readers = {topic: deserialiser(self.topics[topic]) for topic in topics}
+        with self.errors():
+            for topic, time_ns, data in self.messages(topics):
+                yield topic, time_ns, readers[topic](data)

@@ -9,7 +9,7 @@ from evidential_pose.geometry.tf import ancestors
 from evidential_pose.messages.decoders import split_source
 from evidential_pose.messages.detections import LAYOUTS, detections_in
 from evidential_pose.recordings.bag import REFERENCE_NAMES, Bag
-from evidential_pose.recordings.definitions import deserialiser, has_header
+from evidential_pose.recordings.definitions import has_header
 from evidential_pose.recordings.tf_log import TfLog
 
 CAMERA_NAMES = re.compile(r"(camera|cam|wrist|flange|tcp)[_/]?(pose|odom\w*)$", re.I)
@@ -18,13 +18,12 @@ LOOKED_AT = 1000
 """Messages of an array, in which to find its usual target."""
 
 
-def suggested_sources(bag: Bag, tf: TfLog, tf_topic: str) -> dict[str, str]:
+def suggested_sources(bag: Bag, tf_topic: str, tf: TfLog) -> dict[str, str]:
     """Return a source for each role that the bag seems to fill."""
     parents: dict[str, str] = {}
     for topic in sorted(bag.candidates("pose"), key=bag.rank):
         parents |= _sources_of(bag, topic)
-    for link in sorted(tf.parents.keys() - tf.static, key=lambda f: ancestors(tf.parents, f)[::-1]):
-        parents[f"{tf_topic}:{tf.parents[link]}:{link}"] = tf.parents[link]
+    parents |= {f"{tf_topic}:{up}:{link}": up for up, link in tf.links() if link not in tf.static}
     references = list(filter(REFERENCE_NAMES.search, parents))
     cameras = [name for name in filter(CAMERA_NAMES.search, parents) if name not in references]
     others = [name for name in parents if name not in references + cameras]
@@ -56,14 +55,12 @@ def _is_mount(source: str, tf_topic: str) -> bool:
 
 def _sources_of(bag: Bag, topic: str) -> dict[str, str]:
     """Return the topic, or else its targets from the most often seen, each with its frame."""
-    storage, layout = bag.storage, LAYOUTS.get(bag.types[topic])
-    if not has_header(storage.topics[topic]):
+    if not has_header(bag.topics[topic]):
         bag.notes.append(f"the bag does not define the type of {topic}; record it as MCAP")
         return {}
-    read = deserialiser(storage.topics[topic], storage.is_ros1)
-    with storage.errors():
-        messages = (read(data) for *_, data in islice(storage.messages([topic]), LOOKED_AT))
-        if not layout:
+    messages = (message for *_, message in islice(bag.decoded([topic]), LOOKED_AT))
+    with bag.errors():
+        if not (layout := LAYOUTS.get(bag.types[topic])):
             return {topic: next(messages).header.frame_id.lstrip("/")}
         found = Counter(
             (f"{topic}:{one.label}".removesuffix(":"), one.part.frame_id.lstrip("/"))

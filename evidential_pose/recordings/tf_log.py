@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import product
 from typing import Any
@@ -9,15 +10,8 @@ from typing import Any
 import numpy as np
 
 from evidential_pose.errors import RecordingError
-from evidential_pose.geometry.tf import (
-    Conflicts,
-    Step,
-    Transform,
-    TransformBuffer,
-    Unknown,
-    frame_pair,
-    missing_link,
-)
+from evidential_pose.geometry import tf
+from evidential_pose.geometry.tf import Step, Transform, TransformBuffer, frame_pair
 from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import TF_MESSAGE, transforms_of
 from evidential_pose.recordings.series import Series, SeriesBuilder
@@ -37,7 +31,7 @@ class TfLog:
         self._earlier: dict[str, set[str]] = {}
         self._links: dict[tuple[str, bool], SeriesBuilder] = {}
         """By child frame, and whether it is static."""
-        self._conflicts = Conflicts()
+        self._conflicts = tf.Conflicts()
         self.conflicts: dict[str, str] = {}
         """The first of each child frame."""
 
@@ -45,6 +39,11 @@ class TfLog:
     def static(self) -> set[str]:
         """The links that never move."""
         return {link for link in self.parents if (link, False) not in self._links}
+
+    def links(self) -> list[tuple[str, str]]:
+        """Return each frame's latest parent and its name, from the roots down."""
+        children = sorted(self.parents, key=lambda name: tf.ancestors(self.parents, name)[::-1])
+        return [(self.parents[child], child) for child in children]
 
     def count(self, link: str) -> int:
         """Return the number of a link's transforms."""
@@ -64,7 +63,7 @@ class TfLog:
 
     def above(self, frames: Iterable[str]) -> list[str]:
         """Return the links that these frames have hung from, at any time."""
-        found, waiting = set[str](), list(frames)
+        found, waiting = set[str](), [frame.lstrip("/") for frame in frames]
         while waiting:
             if (frame := waiting.pop()) in self._earlier and frame not in found:
                 found.add(frame)
@@ -78,12 +77,11 @@ class TfLog:
             {end, *(p for link in self.above([end]) for p in self._earlier[link])} for end in pair
         )
         if not up & down:
-            raise RecordingError(f"{name}: {missing_link(self.parents, *pair)}")
+            raise RecordingError(f"{name}: {tf.missing_link(self.parents, *pair)}")
 
-    def replay(self, links: Iterable[str]) -> Iterator[tuple[int, Transform]]:
-        """Yield these links' transforms with their times of arrival. Static ones come first."""
-
-        still = self.static
+    def replay(self, frames: Iterable[str]) -> Iterator[tuple[int, Transform]]:
+        """Yield the transforms above these frames, with their arrivals. Static ones come first."""
+        still, links = self.static, self.above(frames)
 
         def of(link: str, static: bool) -> Iterator[tuple[int, Transform]]:
             for row, (arrival_ns, part) in enumerate(self._links[link, static].build().parts()):
@@ -97,28 +95,23 @@ class TfLog:
         """Return the pair's pose at the stamps of its fastest link; NaN where a link is unknown."""
         self.check(name, selector)
         pair, buffer = frame_pair(selector), TransformBuffer(kept=None)
-        for _, transform in self.replay(links := self.above(pair)):
+        for _, transform in self.replay(pair):
             buffer.add(transform)
         # Each way that the two were joined has a fastest link of its own.
         fastest, values, stamps = cache(partial(_fastest, buffer)), [], []
-        for stamp_ns in sorted({stamp for link in links for stamp in buffer.stamps(link)}):
+        for stamp_ns in sorted(
+            {stamp for link in self.above(pair) for stamp in buffer.stamps(link)}
+        ):
             steps = tuple(buffer.chain(*pair, stamp_ns) or ())
             if wrong := [self.conflicts[link] for link, _ in steps if link in self.conflicts]:
                 raise RecordingError(f"{name}: {wrong[0]}")
             if steps and stamp_ns in fastest(steps):
                 pose = buffer.lookup(steps, stamp_ns)
-                values.append([np.nan] * 7 if isinstance(pose, Unknown) else pose)
+                values.append([np.nan] * 7 if isinstance(pose, tf.Unknown) else pose)
                 stamps.append(stamp_ns)
         if not stamps:
             raise RecordingError(f"{name}: the two frames are never joined")
         moving = buffer.moving(buffer.chain(*pair, stamps[0]) or ()) or np.ptp(values, 0).any()
-        times, frames = np.array(stamps), [pair[0]] * len(stamps)
-        return Series(
-            name,
-            TF_MESSAGE,
-            times,
-            times,
-            np.array(values),
-            frame_ids=frames,
-            is_constant=not moving,
-        )
+        times = np.array(stamps)
+        series = Series(name, TF_MESSAGE, times, times, np.array(values))
+        return replace(series, frame_ids=[pair[0]] * len(stamps), is_constant=not moving)

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import bags
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
@@ -16,12 +17,25 @@ def folder(tmp_path):
     return write_folder(tmp_path / "run", stamps, truth, estimate)
 
 
-def test_train_writes_a_model_and_shows_progress(capsys, folder, tmp_path):
+def test_train_writes_a_model_that_knows_its_frame_and_its_alignment(capsys, tmp_path):
+    stamps, truth, estimate = noisy_run(30, 200, bursts=False)
+
+    def bag(child):
+        sent = [("/odom", t, bags.odometry(t, e)) for t, e in zip(stamps, estimate, strict=True)]
+        for _, _, message in sent:
+            message.child_frame_id = child
+        return bags.write_bag(tmp_path / child, sent + bags.pose_topics(stamps, truth=truth))
+
     (tmp_path / "quick.yaml").write_text("effort: 0.05")
     words = ["--output", tmp_path / "m", "--config", tmp_path / "quick.yaml", "--seed", 4]
-    code, out, err = run_cli(capsys, "train", folder, *words)
-    assert (code, "199 frames" in out, "training" in err) == (0, True, True)
-    assert ep.load_model(tmp_path / "m").manifest.summary.frames == 199
+    code, out, err = run_cli(capsys, "train", trained := bag("base"), *words, "--align", "drift")
+    assert (code, "200 frames" in out, "training" in err) == (0, True, True)
+    model = ep.load_model(tmp_path / "m")
+    result = ep.predict(model, trained, ep.TakeoverSettings(tolerance={"half_widths": [9] * 6}))
+    assert result.takeover.all() and "--align drift" in result.reasons[-1]
+    assert set(ep.predict(model, bag("sensor")).reasons) == {
+        "invalid: child_frame_id is 'sensor', trained on 'base'"
+    }
 
 
 def test_predict_writes_one_exact_row_per_input(

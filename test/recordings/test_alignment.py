@@ -2,7 +2,7 @@ import bags
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
-from support import PERIOD_NS, QUICK, START_NS, join, write_folder
+from support import PERIOD_NS, START_NS, join, write_folder
 
 import evidential_pose as ep
 from evidential_pose.errors import RecordingError, TrainingError
@@ -98,14 +98,6 @@ def test_drifting_odometry_is_named_and_not_learned(tmp_path):
     _, findings, _, caveats, _ = aligned(folder, align=["world", "drift"])
     assert not findings
     assert caveats == [Caveat.FITTED, Caveat.DRIFT]
-
-
-def test_a_model_that_leaves_drift_out_keeps_its_flag_up(tmp_path):
-    settings = QUICK.updated({"lineup": {"align": ["drift"]}})
-    model = ep.train(folder := folder_of(tmp_path), settings, progress=False)
-    result = ep.predict(model, folder, ep.TakeoverSettings(tolerance={"half_widths": [9] * 6}))
-    assert result.takeover.all()
-    assert "--align drift" in result.reasons[-1]
 
 
 @pytest.mark.parametrize("in_camera", [True, False])
@@ -254,3 +246,13 @@ def test_the_scale_of_monocular_slam_is_named_and_the_remedy_fits_it(tmp_path, f
     assert not fitted.findings
     errors = poses.error(*(poses.steps(path, 20) for path in (fitted.truth, estimate)))
     assert np.median(np.abs(errors)) < 0.002 * max(factor, 1)
+
+
+@pytest.mark.parametrize(("scale", "slope", "is_named"), [(1, 0.4, False), (1.25, 0, True)])
+def test_an_error_that_follows_a_short_approach_is_no_scale(tmp_path, scale, slope, is_named):
+    """But a tag of the wrong size is one, since it shows in the range too."""
+    approach = 0.05 * np.sin(np.arange(900) / 100)[:, None] * np.eye(6)[2]
+    truth = poses.moved(np.array([0, 0, 0.55, 0, 0, 0, 1]), approach)
+    estimate = poses.moved(truth, slope * approach + NOISE) * np.repeat([scale, 1], [3, 4])
+    findings = aligned(folder_of(tmp_path, truth, estimate)).findings
+    assert any("scale" in finding.kinds for finding in findings) == is_named

@@ -46,6 +46,20 @@ def test_every_source_gives_the_pose_of_the_estimates_own_frame(tmp_path, source
     assert set(frames.fixed_frame_ids) == {"base"}
 
 
+@pytest.mark.parametrize("has_mount", [True, False])
+def test_odometry_of_the_cameras_carrier_goes_through_tf_or_is_invalid(tmp_path, has_mount):
+    bodies = poses.compose(CAMERAS, poses.inverse(MOUNT))
+    messages = [("/tf_static", 1, bags.tf(bags.transform(0, MOUNT, "base", "camera")))] * has_mount
+    for stamp, body, pose in zip(STAMPS[:20], bodies, ESTIMATE, strict=False):
+        (odometry := bags.odometry(stamp, body)).header.frame_id = "odom"
+        messages += [("/odom", stamp, odometry), ("/pose", stamp, bags.pose_stamped(stamp, pose))]
+    frames = read(bags.write_bag(tmp_path / "bag", messages), "/odom")
+    if has_mount:
+        assert np.abs(poses.error(frames.cameras, CAMERAS[:20])).max() < 1e-9
+    else:
+        assert all("pose of 'base', but the poses are in 'camera'" in f for f in frames.faults)
+
+
 def test_a_slower_camera_is_interpolated_but_never_across_a_gap(tmp_path):
     kept = np.r_[2:60:2, 80:150:2]
     frames = read(bag_with(tmp_path / "bag", kept=kept), "/tf:base:camera")

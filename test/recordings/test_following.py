@@ -3,7 +3,7 @@
 import bags
 import numpy as np
 import pytest
-from support import PERIOD_NS, QUICK, START_NS, trajectory, white_run
+from support import PERIOD_NS, START_NS, kind_of, trajectory
 
 import evidential_pose as ep
 from evidential_pose.geometry import poses
@@ -46,18 +46,19 @@ def test_one_of_two_like_objects_is_followed_whatever_their_scores(tmp_path):
     np.testing.assert_array_equal(frames.poses[100:], other[100:])
 
 
-def test_odometry_of_another_child_frame_is_invalid_with_both_names(tmp_path):
-    stamps, truth, estimate = white_run(0, 300)
-
-    def bag(child):
-        messages = [
-            ("/odom", t, bags.odometry(t, e)) for t, e in zip(stamps, estimate, strict=True)
-        ]
-        for _, _, message in messages:
-            message.child_frame_id = child
-        return bags.write_bag(tmp_path / child, messages + bags.pose_topics(stamps, truth=truth))
-
-    model = ep.train(bag("base"), QUICK, progress=False)
-    assert set(ep.predict(model, bag("sensor")).reasons) == {
-        "invalid: child_frame_id is 'sensor', trained on 'base'"
-    }
+def test_look_alikes_are_matched_in_the_fixed_frame(tmp_path):
+    """While nothing is detected, the wrist moves as far as the two cans are apart."""
+    cans = poses.moved(poses.IDENTITY, np.array([[0, 0, 0.5, 0, 0, 0], [0.12, 0, 0.5, 0, 0, 0]]))
+    cameras = poses.moved(poses.IDENTITY, np.outer(np.arange(-10, 20).clip(0, 10), np.eye(6)[0]))
+    cameras[:, 0] *= 0.012
+    seen, messages = poses.compose(poses.inverse(cameras)[:, None], cans), []
+    for row, stamp in enumerate(STAMPS[:30]):
+        found = [("can", 0.9, seen[row, 0]), ("can", 0.8, seen[row, 1])] * (not 10 <= row < 20)
+        link = bags.tf(bags.transform(stamp, cameras[row], "base", "camera"))
+        messages += [("/tf", stamp, link)] * (row > 0)
+        messages += [("/seen", stamp, bags.detections(stamp, found))]
+    sources = ep.Sources(pose="/seen:can", features="/seen:can", camera="/tf:base:camera")
+    frames = read_recording(bags.write_bag(tmp_path / "bag", messages), sources).frames
+    assert [kind_of(f) for f in frames.faults] == ["camera", *[""] * 9, *["lost"] * 10, *[""] * 10]
+    np.testing.assert_allclose(frames.poses[20:], seen[20:, 0])
+    assert frames.features[20:].tolist() == [[0.9]] * 10

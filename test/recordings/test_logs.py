@@ -96,6 +96,8 @@ SAVED = {
 AS_PRINTED = {
     "UR, with spaces": FILES["UR"].replace(",", " "),
     "echo that lost a message": ECHO.replace("\n", f"\n{LOST}", 1),
+    "echo with a ; in its frame": ECHO.replace("camera", "arm;left"),
+    "echo with a ; in its first frame": ECHO.replace("camera", '"arm; 2"', 1),
     "YAML": echoed(),
     "YAML on Windows": SAVED["by Windows"](echoed()),
     "YAML of ROS 1": echoed("nsecs"),

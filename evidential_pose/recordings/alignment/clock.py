@@ -1,19 +1,15 @@
 """Estimate the offset between two clocks from the motion that both saw."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.interpolation import interpolate
-from evidential_pose.recordings.alignment.offsets import (
-    LEVER,
-    WEIGHTS,
-    Offsets,
-    fit_offsets,
-    misfit,
-)
+from evidential_pose.recordings.alignment import offsets
+from evidential_pose.recordings.alignment.offsets import LEVER, Offsets, fit_offsets, scatter
 
 STEP_NS = 50_000_000
 SPAN = 10
@@ -59,33 +55,15 @@ def rough_offset(frames: tuple[Ints, Floats], reference: tuple[Ints, Floats]) ->
     return (start - reference_start + (best - len(b) + 1) * STEP_NS) / NS_PER_SECOND
 
 
-def _refined(
-    truth_at: Callable[[float], Floats], fit: Offsets, estimate: Floats, guess: float
-) -> float | None:
-    """Return the offset near the guess at which the estimate's moves best match the truth's.
-
-    If the match still improves at the end of the search, there is none.
-    """
-
-    def cost(offset: float) -> float:
-        truth = fit.remove(truth_at(offset))
-        known = poses.is_pose(truth)
-        if known.mean() < LEAST_KNOWN:
-            return np.inf
-        errors = poses.error(truth[known], estimate[known]) * WEIGHTS
-        sizes = np.linalg.norm(errors - np.median(errors, 0), axis=1)
-        return float(np.sort(sizes)[: len(sizes) * 3 // 4 + 1].mean())
-
-    start, near = guess, np.array([0, 1, -1, 2, -2, 3, -3, 4, -4])
+def _refined(cost: Callable[[float], float], start: float) -> float | None:
+    """Return the nearest minimum; None if the cost still falls at the end of the search."""
+    guess, near = start, np.array([0, 1, -1, 2, -2, 3, -3, 4, -4])
     for step in SEARCH_STEPS:
-        while True:
-            options = guess + step * near
-            best = int(np.argmin(list(map(cost, options))))
-            guess = float(options[best])
-            if abs(guess - start) > REACH:
+        best = near.max()
+        while abs(best) == near.max():
+            best = near[np.argmin([cost(round(guess + step * k, 9)) for k in near])]
+            if abs((guess := guess + step * float(best)) - start) > REACH:
                 return None
-            if abs(near[best]) < near.max():
-                break
     return round(guess, 3)
 
 
@@ -97,32 +75,36 @@ def find_offset(
     is_asked: bool,
 ) -> float | None:
     """Return the offset that fits clearly better than the given one, else that; None on failure."""
-    plain = Offsets(poses.IDENTITY, poses.IDENTITY, np.inf)
+
+    @cache
+    def pairs(offset: float) -> tuple[Floats, Floats] | None:
+        known = np.isfinite((truth := truth_at(offset))[:, 0])
+        return (truth[known], estimate[known]) if known.mean() >= LEAST_KNOWN else None
 
     def fitted(offset: float) -> Offsets:
-        known = np.isfinite((truth := truth_at(offset))[:, 0])
-        if known.mean() < LEAST_KNOWN:
-            return plain
-        return fit_offsets(truth[known], estimate[known], world=True, body=True)
+        return fit_offsets(*both, ("world", "body")) if (both := pairs(offset)) else Offsets()
 
-    def left(offset: float, fit: Offsets) -> float:
-        known = np.isfinite((truth := fit.remove(truth_at(offset)))[:, 0])
-        return misfit(truth[known], estimate[known]) if known.mean() >= LEAST_KNOWN else np.inf
+    def left(fit: Offsets, offset: float) -> float:
+        return offsets.misfit(fit.remove(both[0]), both[1]) if (both := pairs(offset)) else np.inf
 
-    current = fitted(given)
-    starts = [(given, current), *([] if rough is None else [(rough, fitted(rough))])]
-    guess, fit = min(starts, key=lambda start: start[1].misfit)
-    if fit is plain:
+    def cost(fit: Offsets, offset: float) -> float:
+        if not (both := pairs(offset)):
+            return np.inf
+        sizes = np.sort(scatter(poses.error(fit.remove(both[0]), both[1])))
+        return float(sizes[: len(sizes) * 3 // 4 + 1].mean())
+
+    fits = {offset: fitted(offset) for offset in (given, rough) if offset is not None}
+    guess, fit = min(fits.items(), key=lambda start: start[1].misfit)
+    if fit.misfit == np.inf:
         return given
     # Frames that were fitted under a wrong clock hide a part of its offset, so the two take turns.
     for _ in range(ROUNDS):
-        if (best := _refined(truth_at, fit, estimate, guess)) is None or best == given:
+        if (best := _refined(partial(cost, fit), guess)) is None or best == given:
             return best
         fit, moved, guess = fitted(best), abs(best - guess), best
         if moved < SETTLED:
             # Both offsets get the best of the fits, so that only the clock makes the difference.
-            before, after = (
-                min(left(at, f) for f in (current, fit, plain)) for at in (given, best)
-            )
+            options = fits[given], fit, Offsets()
+            before, after = (min(left(one, at) for one in options) for at in (given, best))
             return best if before > (1.0 if is_asked else GAIN) * after else given
     return None

@@ -13,7 +13,13 @@ GROWTH = 2.0
 """And it changes this much more over a quarter of the run than over a fortieth."""
 TRAVEL, WRONG_RANGE = 0.5, 0.1
 """An object that a camera sees, or that stays within these metres, is found anew in each frame.
-Its error may vary slowly, but is taken for drift only beyond this share of its range."""
+Its error may still vary slowly, by this share of its range."""
+
+
+def slow_error(estimate: Floats) -> float:
+    """Return the metres by which the error of (n, 7) poses may change with the view alone."""
+    is_bounded = np.ptp(estimate[:, :3], axis=0).max() < TRAVEL or poses.is_seen_by_camera(estimate)
+    return WRONG_RANGE * float(np.median(np.linalg.norm(estimate[:, :3], axis=1))) * is_bounded
 
 
 def drift_size(reference: Floats, estimate: Floats) -> float:
@@ -25,9 +31,7 @@ def drift_size(reference: Floats, estimate: Floats) -> float:
         float(np.median(np.linalg.norm(errors[lag:] - errors[:-lag], axis=1)))
         for lag in (1, len(errors) // 40, len(errors) // 4)
     )
-    is_bounded = np.ptp(estimate[:, :3], axis=0).max() < TRAVEL or poses.is_seen_by_camera(estimate)
-    least = WRONG_RANGE * np.median(np.linalg.norm(estimate[:, :3], axis=1)) * is_bounded
-    return far if far > max(SMOOTH * step, GROWTH * near, least, 1e-3) else 0.0
+    return far if far > max(SMOOTH * step, GROWTH * near, slow_error(estimate), 1e-3) else 0.0
 
 
 def without_drift(reference: Floats, estimate: Floats, period: float) -> Floats:

@@ -1,6 +1,6 @@
 """Find the true pose of each frame, and check that it measures the same thing as the estimate."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,24 +13,15 @@ from evidential_pose.geometry.symmetry import SymmetryGroup
 from evidential_pose.model.manifest import CAVEATS, Caveat
 from evidential_pose.model.odometry import HORIZON, frames_in
 from evidential_pose.reasons import NO_REASON
+from evidential_pose.recordings.alignment import findings
 from evidential_pose.recordings.alignment.clock import find_offset, rough_offset
 from evidential_pose.recordings.alignment.drift import drift_size, without_drift
-from evidential_pose.recordings.alignment.faults import (
-    held_rows,
-    moves_on,
-    stamp_faults,
-    wrong_unit,
-)
-from evidential_pose.recordings.alignment.findings import (
-    Finding,
-    advice,
-    find_offsets,
-    is_unrelated,
-)
-from evidential_pose.recordings.alignment.mount import find_mount
+from evidential_pose.recordings.alignment.findings import Finding, advice
+from evidential_pose.recordings.alignment.holds import held_rows, moves_on
 from evidential_pose.recordings.alignment.parts import part_starts
-from evidential_pose.recordings.alignment.scale import find_scale, scaled
+from evidential_pose.recordings.faults import stamp_faults
 from evidential_pose.recordings.recording import STILL, Recording
+from evidential_pose.recordings.series import period_of
 from evidential_pose.settings import LineupSettings
 
 CHECKED_ROWS = 1000
@@ -66,16 +57,15 @@ def align_reference(
 
     With `relative`, only the motion counts, so the two may be in any worlds and drift apart.
     """
-    job = _Job(recording, settings, symmetry or SymmetryGroup(), relative)
-    if recording.unconfirmed is not None:  # Its offset from the poses is their bias, and stays.
-        truth = job.values
-    else:
+    job = _Alignment(recording, settings, symmetry or SymmetryGroup(), relative)
+    truth = job.values  # The depth's offset from the poses is their bias, and stays.
+    if recording.unconfirmed is None:
         job.drop_held()
         truth = job.truth_at(settings.clock_offset)
-        if not job.is_still and job.estimate is not None and "none" not in settings.align:
-            truth = (job.check_motion if relative else job.check)(truth, job.estimate)
+        if job.is_comparable and "none" not in settings.align:
+            truth = job.checked(truth)
     if np.isnan(truth).all():
-        raise job.no_overlap()
+        job.fail_to_overlap()
     if job.is_still:
         truth = job.still_object(truth)
     if job.height is not None:
@@ -83,59 +73,62 @@ def align_reference(
     seconds = (job.stamps - job.stamps[0]) / NS_PER_SECOND
     wanted = (settings.span[0] <= seconds.clip(0)) & (seconds < settings.span[1])
     if not wanted.any():
-        raise RecordingError(
-            f"{recording.path} lasts {seconds.max():.1f} s; give a --span within it"
-        )
+        job.fail(f"it lasts {seconds.max():.1f} s; give a --span within it")
     if (unknown := int(np.isnan(truth[wanted, 0]).sum())) and recording.unconfirmed is None:
+        note = f"{unknown} of {wanted.sum()} frames are left out: they lie outside the reference"
+        note += f", in a gap above {settings.max_reference_gap:g} s"
         bad = int((~usable_poses(job.values)).sum())
-        job.notes.append(
-            f"{unknown} of {wanted.sum()} frames are left out: they lie outside the reference, in "
-            f"a gap above {settings.max_reference_gap:g} s"
-            + f", or by its {bad} unusable rows"
-            * (bad > 0)
-        )
+        job.notes.append(f"{note}, or by its {bad} unusable rows" if bad else note)
     truth[~wanted] = np.nan
     unconfirmed = wanted & (False if recording.unconfirmed is None else recording.unconfirmed)
     return Aligned(truth, job.findings, job.notes, job.caveats, unconfirmed)
 
 
-class _Job:
+class _Alignment:
     def __init__(
-        self,
-        recording: Recording,
-        settings: LineupSettings,
-        symmetry: SymmetryGroup,
-        relative: bool,
+        self, recording: Recording, settings: LineupSettings, group: SymmetryGroup, relative: bool
     ) -> None:
-        self.symmetry, self.relative = symmetry, relative
+        self.recording, self.settings, self.relative = recording, settings, relative
+        self.alike, frames = group.nearest, recording.frames
         if recording.reference is None:
-            raise RecordingError(
-                f"{recording.path} has no reference pose; name one with --reference"
-            )
-        self.recording, self.settings, self.reference = recording, settings, recording.reference
-        self.stamps, self.estimate = recording.frames.stamps_ns, recording.frames.poses
+            self.fail("it has no reference pose; name one with --reference")
+        self.stamps, self.reference = frames.stamps_ns, recording.reference
         self.values = self.reference.values.copy()
         self.values[list(self.reference.faults)] = np.nan
-        self.frame_ids = recording.frame_id.lstrip("/"), recording.reference_frame_id.lstrip("/")
-        fixed = {name.lstrip("/") for name in recording.frames.fixed_frame_ids or ()}
         self.is_still = (recording.sources.reference or "").startswith(STILL)
+        self.is_comparable = frames.poses is not None and not self.is_still
+        self.estimate = np.zeros((len(frames), 7)) if frames.poses is None else frames.poses
+        faulty = np.array([bool(fault) for fault in frames.faults or [NO_REASON]])
+        self.usable = usable_poses(self.estimate) & ~faulty
+        self.frame_ids = recording.frame_id.lstrip("/"), recording.reference_frame_id.lstrip("/")
+        fixed = {name.lstrip("/") for name in frames.fixed_frame_ids or ()}
         is_fixed = all(self.frame_ids) and self.frame_ids[1] in fixed - {self.frame_ids[0]}
-        self.cameras = recording.frames.cameras if is_fixed and not self.is_still else None
+        self.cameras = frames.cameras if is_fixed and not self.is_still else None
         """These carry a reference that is given in the fixed frame into the poses' own."""
-        self.findings: list[Finding] = []
-        self.notes: list[str] = []
-        self.caveats: list[Caveat] = []
-        self.usable = np.ones(len(self.stamps), np.bool_)
-        if self.estimate is not None:
-            faulty = np.array([bool(fault) for fault in recording.frames.faults or [NO_REASON]])
-            self.usable = usable_poses(self.estimate) & ~faulty
+        self.findings, self.notes, self.caveats = list[Finding](), list[str](), list[Caveat]()
         self.height: float | None = None
         """That of a planar estimate, whose z, roll and pitch are not compared."""
-        if self.estimate is not None and is_planar(self.estimate[self.usable]):
+        if self.usable.any() and is_planar(self.estimate[self.usable]):
             self.height = float(self.estimate[self.usable][0, 2])
             if not self.is_still and np.nanmedian(np.abs(self.values[:, 3:5]).max(1)) < LEVEL:
                 known = usable_poses(self.values)
                 self.values[known] = flattened(self.values[known], self.height)
+
+    def fail(self, text: str) -> NoReturn:
+        raise RecordingError(f"{self.recording.path}: {text}")
+
+    def fail_to_overlap(self) -> NoReturn:
+        ours, theirs = (
+            f"{times.min() / NS_PER_SECOND:.3f} to {times.max() / NS_PER_SECOND:.3f} s"
+            for times in (self.stamps, self.reference.times_ns)
+        )
+        remedies = stamp_faults(self.stamps, self.stamps)
+        remedies += [f"{f.text}; pass --align clock" for f in self.findings if "clock" in f.kinds]
+        remedies += ["pass --clock-offset, or raise max_reference_gap"]
+        self.fail(
+            f"no frame has a reference within {self.settings.max_reference_gap:g} s. The frames "
+            f"span {ours} and the reference {theirs}; {remedies[0]}"
+        )
 
     def truth_at(self, offset: float, rows: Ints | slice = slice(None)) -> Floats:
         stamps, times = self.stamps[rows] - round(offset * NS_PER_SECOND), self.reference.times_ns
@@ -147,25 +140,22 @@ class _Job:
             return truth
         return poses.compose(poses.inverse(self.cameras[rows]), truth)
 
+    def _pairs(self, truth: Floats) -> tuple[Bools, Floats, Floats]:
+        """Return where both are known, and both there, without what the symmetry allows."""
+        known = self.usable & np.isfinite(truth[:, 0])
+        return known, truth[known], self.alike(self.estimate[known], truth[known])
+
     def drop_held(self) -> None:
         """Take out the rows in which the reference only repeats its last pose."""
-        (held, last), times = held_rows(self.values), self.reference.times_ns
-        if last < len(held) and not self.is_still and self.estimate is not None:
-            truth = self.truth_at(self.settings.clock_offset)
-            known = self.usable & np.isfinite(truth[:, 0])
-            is_last = self.stamps >= times[last] + self.settings.clock_offset * NS_PER_SECOND
-            estimate = self._alike(self.estimate[known], truth[known])
-            if self.relative and (before := int((~is_last[known]).sum())) > 0:
-                world = poses.compose(truth[known][before - 1], poses.inverse(estimate[before - 1]))
-                estimate, recent = (
-                    poses.compose(world, estimate),
-                    slice(max(before - MIN_ROWS, 0), None),
-                )
-                held[last:] = moves_on(
-                    truth[known][recent], estimate[recent], is_last[known][recent]
-                )
-            else:
-                held[last:] = moves_on(truth[known], estimate, is_last[known])
+        (held, last), offset = held_rows(self.values), self.settings.clock_offset
+        if last < len(held) and self.is_comparable:
+            known, theirs, ours = self._pairs(self.truth_at(offset))
+            is_last = self.stamps[known] >= self.reference.times_ns[last] + offset * NS_PER_SECOND
+            rows = slice(None)
+            if self.relative and (before := int((~is_last).sum())):  # Take out the drift so far.
+                world = poses.compose(theirs[before - 1], poses.inverse(ours[before - 1]))
+                ours, rows = poses.compose(world, ours), slice(max(before - MIN_ROWS, 0), None)
+            held[last:] = moves_on(theirs[rows], ours[rows], is_last[rows])
         if held.any():
             self.values[held] = np.nan
             self.notes.append(
@@ -173,114 +163,58 @@ class _Job:
                 "does when it loses the body; they are dropped"
             )
 
-    def _alike(self, values: Floats, to: Floats) -> Floats:
-        """Return the poses without the spins and flips that the symmetry allows."""
-        return self.symmetry.nearest(values, to)
-
-    def _drift(self, truth: Floats, estimate: Floats) -> float:
-        """An object that is tracked by the camera's motion cannot drift."""
-        return 0.0 if self.recording.camera_type else drift_size(truth, estimate)
-
-    def _wanted(self, kind: str) -> bool:
-        return kind in self.settings.align
-
-    def _found(self, finding: Finding) -> bool:
-        """Note a finding, and say whether to remove it."""
-        if self._wanted("auto") or all(map(self._wanted, finding.kinds)):
+    def _is_removed(self, finding: Finding | None, caveat: Caveat | None = None) -> bool:
+        """Note a finding, and say whether the settings ask to remove it."""
+        align = set(self.settings.align)
+        if finding and ("auto" in align or align.issuperset(finding.kinds)):
             self.notes.append(f"fitted and removed: {finding.text}")
+            self.caveats += [caveat] if caveat and caveat not in self.caveats else []
             return True
-        self.findings.append(finding)
+        self.findings += [finding] if finding else []
         return False
 
-    def _rough_offset(self) -> float | None:
-        if self.estimate is None or self.reference.is_constant or not self.usable.any():
-            return None
-        frames = self.stamps[self.usable], self.estimate[self.usable]
-        return rough_offset(frames, (self.reference.times_ns, self.values))
-
-    def no_overlap(self) -> RecordingError:
-        spans = [
-            f"{times.min() / NS_PER_SECOND:.3f} to {times.max() / NS_PER_SECOND:.3f} s"
-            for times in (self.stamps, self.reference.times_ns)
-        ]
-        clock = [
-            f"{finding.text}; pass --align clock"
-            for finding in self.findings
-            if "clock" in finding.kinds
-        ]
-        stuck = stamp_faults(self.stamps, self.stamps)
-        remedy = next(iter(stuck + clock), "pass --clock-offset, or raise max_reference_gap")
-        return RecordingError(
-            f"{self.recording.path}: no frame has a reference within "
-            f"{self.settings.max_reference_gap:g} s. The frames span {spans[0]} and the reference "
-            f"{spans[1]}; {remedy}"
-        )
-
-    def check(self, truth: Floats, estimate: Floats) -> Floats:
-        """Return the truth with the wanted fits applied. Later checks assume all earlier fits."""
-        self._check_units(truth, estimate)
-        truth, ideal = self._check_clock(truth, estimate)
-        known = self.usable & np.isfinite(ideal[:, 0])
-        if known.sum() < MIN_ROWS:
+    def checked(self, truth: Floats) -> Floats:
+        """Return the truth less the wanted fits. Each check assumes all fits before it."""
+        align, ideal = self.settings.align, truth
+        self._compared(truth)  # A wrong unit would mislead the search for the clock.
+        if (offset := self._clock_offset()) is not None:
+            ideal = self.truth_at(offset)
+            text = f"the reference's stamps need {offset:+.3f} s to match the estimate's"
+            truth = ideal if self._is_removed(Finding(("clock",), text, False)) else truth
+        if not (both := self._compared(ideal)):
             return truth
-        self._check_units(ideal, estimate)
-        alike = self._alike(estimate[known], ideal[known])
-        truth, factor = self._check_scale(truth, ideal[known], alike)
-        ideal = scaled(ideal, factor)
-        drifts = bool(self._drift(ideal[known], estimate[known]))
-        offsets, finding = find_offsets(ideal[known], alike, self.settings.align, drifts)
-        if finding:
-            ideal = offsets.remove(ideal)
-            if self._found(finding):
-                truth, self.caveats = offsets.remove(truth), [Caveat.FITTED]
-        self._check_frames(ideal[known], alike, fitted=finding is not None)
-        size = self._drift(ideal[known], estimate[known])
+        fit, finding = findings.find_scale(*both, "scale" in align, self.relative)
+        truth = fit.remove(truth) if self._is_removed(finding, Caveat.FITTED) else truth
+        theirs, ours = fit.remove(both[0]), both[1]
+        # An object that is tracked by the camera's motion cannot drift.
+        may_drift = not (self.relative or self.recording.camera_type)
+        drifts = may_drift and drift_size(theirs, ours) > 0
+        fit, finding = findings.find_offsets(theirs, ours, align, self.relative, drifts)
+        if self._is_removed(finding, None if self.relative else Caveat.FITTED):
+            truth = fit.remove(truth)
+        if self.relative:
+            return truth
+        self._check_frames(theirs := fit.remove(theirs), ours, fitted=finding is not None)
+        size = may_drift * drift_size(theirs, ours)
         text = f"the estimate drifts, by {size:.3g} m in a quarter of the run, as odometry does"
-        if (size or self._wanted("drift")) and self._found(Finding(("drift",), text, True)):
-            self.caveats.append(Caveat.DRIFT)
-            known = self.usable & np.isfinite(truth[:, 0])
-            period = max(float(np.median(np.diff(self.stamps))) / NS_PER_SECOND, 1e-3)
-            truth = truth.copy()
-            truth[known] = without_drift(
-                self._alike(truth[known], estimate[known]), estimate[known], period
-            )
+        finding = Finding(("drift",), text, True) if size or "drift" in align else None
+        if self._is_removed(finding, Caveat.DRIFT):
+            known, period = self._pairs(truth)[0], period_of(self.stamps) or 1.0
+            ours = self.estimate[known]
+            truth[known] = without_drift(self.alike(truth[known], ours), ours, period)
         return truth
 
-    def check_motion(self, truth: Floats, estimate: Floats) -> Floats:
-        """Do the same for odometry, by its steps."""
-        truth, ideal = self._check_clock(truth, estimate)
-        period = max(float(np.median(np.diff(self.stamps))) / NS_PER_SECOND, 1e-3)
-        known, lag = self.usable & np.isfinite(ideal[:, 0]), frames_in(HORIZON, period)
-        if known.sum() < MIN_ROWS + lag:
-            return truth
-        stride = 1 + int(known.sum()) // CHECKED_ROWS
-        theirs, ours = (poses.steps(path[known], lag)[::stride] for path in (ideal, estimate))
-        if not self._wanted("scale") and (fault := wrong_unit(theirs, ours)):
-            raise RecordingError(f"{self.recording.path}: {fault}")
-        truth, factor = self._check_scale(truth, theirs, ours)
-        offsets, finding = find_mount(scaled(theirs, factor), ours, self._wanted("body"))
-        return offsets.remove(truth) if finding and self._found(finding) else truth
-
-    def _check_clock(self, truth: Floats, estimate: Floats) -> tuple[Floats, Floats]:
-        """Return the truth less the offset if that is wanted, and less the offset anyway."""
-        if (best := self._best_offset(estimate)) is None:
-            return truth, truth
-        ideal = self.truth_at(best)
-        text = f"the reference's stamps need {best:+.3f} s to match the estimate's"
-        return ideal if self._found(Finding(("clock",), text, False)) else truth, ideal
-
-    def _check_scale(self, truth: Floats, theirs: Floats, ours: Floats) -> tuple[Floats, float]:
-        """Return the truth, at the estimate's scale if that is wanted, and the scale anyway."""
-        factor, finding = find_scale(theirs, ours, self._wanted("scale"), self.relative)
-        if finding and self._found(finding):
-            self.caveats.append(Caveat.FITTED)
-            return scaled(truth, factor), factor
-        return truth, factor
-
-    def _check_units(self, truth: Floats, estimate: Floats) -> None:
-        known = self.usable & np.isfinite(truth[:, 0]) & (not self._wanted("scale"))
-        if known.sum() >= MIN_ROWS and (fault := wrong_unit(truth[known], estimate[known])):
-            raise RecordingError(f"{self.recording.path}: {fault}")
+    def _compared(self, truth: Floats) -> tuple[Floats, Floats] | None:
+        """Return both as poses, or for odometry as steps, if there are enough and in one unit."""
+        _, theirs, ours = self._pairs(truth)
+        lag = frames_in(HORIZON, period_of(self.stamps) or 1.0) if self.relative else 0
+        if len(ours) < MIN_ROWS + lag:
+            return None
+        if lag:
+            theirs, ours = poses.steps(theirs, lag), poses.steps(ours, lag)
+        if "scale" not in self.settings.align and (fault := findings.wrong_unit(theirs, ours)):
+            self.fail(f"{fault}; convert them to metres")
+        return theirs, ours
 
     def _check_frames(self, truth: Floats, estimate: Floats, fitted: bool) -> None:
         """Two names may mean one frame, or two fixed ones, but not one that moves in the other."""
@@ -288,50 +222,41 @@ class _Job:
         if not (ours and theirs) or ours == theirs or self.cameras is not None:
             return
         names = f"the poses are in {ours!r} and the reference is in {theirs!r}"
-        if is_unrelated(truth, estimate, fitted):
-            raise RecordingError(
-                f"{self.recording.path}: {names}, and no fixed offset joins them; pass "
-                f"--camera /tf:{theirs}:{ours}, or give a reference in {ours!r}"
-            )
-        if fitted:
-            self.notes.append(names)
+        if findings.is_unrelated(truth, estimate, fitted):
+            remedy = f"pass --camera /tf:{theirs}:{ours}, or give a reference in {ours!r}"
+            self.fail(f"{names}, and no fixed offset joins them; {remedy}")
+        self.notes += [names] * fitted
 
-    def _best_offset(self, estimate: Floats) -> float | None:
-        """Return the clock offset, if another than the given one fits clearly better."""
+    def _clock_offset(self) -> float | None:
+        """Return the clock's offset, if another than the given one fits clearly better."""
         rows = np.flatnonzero(self.usable)
         if len(rows) < MIN_ROWS or self.reference.is_constant:
             return None
+        frames = self.stamps[rows], self.estimate[rows]
+        rough = rough_offset(frames, (self.reference.times_ns, self.values))
         rows = rows[np.argsort(self.stamps[rows])[: 20 * CHECKED_ROWS]]
         rows = rows[:: -(-len(rows) // CHECKED_ROWS)]
-        given, is_asked = self.settings.clock_offset, self._wanted("clock")
+        given, is_asked = self.settings.clock_offset, "clock" in self.settings.align
         compared = poses.steps if self.relative else np.asarray
 
         def truth_at(offset: float) -> Floats:
             return compared(self.truth_at(offset, rows))
 
-        best = find_offset(
-            truth_at, compared(estimate[rows]), given, self._rough_offset(), is_asked
-        )
+        best = find_offset(truth_at, compared(self.estimate[rows]), given, rough, is_asked)
         if best is None and is_asked:
-            raise RecordingError(
-                f"{self.recording.path}: the motion does not show the reference's clock offset; "
-                "give it with --clock-offset"
-            )
+            self.fail("the motion does not show the reference's clock; give its --clock-offset")
         return None if best == given else best
 
     def still_object(self, camera: Floats) -> Floats:
         """Return each part's mean pose in the fixed frame, as the moving camera sees it."""
-        known = np.isfinite(camera[:, 0])
-        if self.estimate is None or not (seen := known & self.usable).any():
-            raise RecordingError(
-                f"{self.recording.path}: a {STILL} reference needs poses of the object"
-            )
-        placed = poses.compose(camera[seen], self.estimate[seen])
-        placed, rows = self._alike(placed, poses.robust_mean(placed)), np.flatnonzero(seen)
+        rows = np.flatnonzero(np.isfinite(camera[:, 0]) & self.usable)
+        if not len(rows):
+            self.fail(f"a {STILL} reference needs poses of the object")
+        placed = poses.compose(camera[rows], self.estimate[rows])
+        placed = self.alike(placed, poses.robust_mean(placed))
         intervals = np.diff(self.stamps[rows], prepend=self.stamps[rows[0]])
         starts = part_starts(placed, np.flatnonzero(intervals > 5 * np.median(intervals)))
         means = np.array([poses.robust_mean(part) for part in np.split(placed, starts)])
-        truth, part = camera.copy(), np.searchsorted(rows[starts], np.arange(len(camera)), "right")
-        truth[known] = poses.compose(poses.inverse(camera[known]), means[part[known]])
         self.caveats.append(Caveat.STILL)
-        return truth
+        parts = np.searchsorted(rows[starts], np.arange(len(camera)), "right")
+        return poses.compose(poses.inverse(camera), means[parts])

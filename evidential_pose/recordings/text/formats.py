@@ -1,7 +1,8 @@
-"""The layouts in which poses are saved, and how each becomes stamps and poses."""
+"""The layouts in which poses, features and lists of images are saved, read into series."""
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ from numpy.typing import NDArray
 from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
 from evidential_pose.errors import RecordingError
 from evidential_pose.geometry import poses
-from evidential_pose.limits import MAX_STAMP_NS
+from evidential_pose.limits import LOOP_NS, MAX_FEATURES, MAX_STAMP_NS
+from evidential_pose.messages.decoders import split_source
+from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
+from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.text import columns as named
 from evidential_pose.recordings.text.columns import PLAIN, Column
 from evidential_pose.recordings.text.table import Table, read_lines
@@ -21,6 +25,10 @@ NANOSECONDS_FROM = 1e17
 _SHARED = re.compile("^__time|/", re.I)
 W_FIRST = "t x y z qw qx qy qz"
 MATRIX = "r11 r12 r13 r21 r22 r23 r31 r32 r33"
+_IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
+_IMAGE_LINE = re.compile(
+    r'"?(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"?[\s,;]+"?(.+\.(?:png|jpe?g))"?[\s,;]*', re.I
+)
 _RATE = re.compile(r"[1-9]\d*([.,]\d+)?")
 _UR = re.compile(r"(.*tcp)_pose_([0-5])", re.I)
 _QUALISYS = "x[mm],y[mm],z[mm],,,,,r11,r21,r31,r12,r22,r32,r13,r23,r33"
@@ -32,7 +40,7 @@ class Format(NamedTuple):
 
     name: str
     matches: Callable[[Table], object]
-    header: Callable[[Table], list[str]] | str = ""
+    header: Callable[[Table], list[str]] | str = lambda table: table.header
     """Names for its columns, as a header row would give them."""
     stamps: Callable[[Table], Ints] | None = None
     """Gives them where no column is the time."""
@@ -51,11 +59,7 @@ def _row(table: Table, first: str) -> int | None:
 
 
 def _padded(table: Table, row: int) -> list[str]:
-    return (
-        [*table.above[row], *[""] * table.widest]
-        if 0 <= row < len(table.above)
-        else [""] * table.widest
-    )
+    return [*(table.above[row] if 0 <= row < len(table.above) else ()), *[""] * table.widest]
 
 
 def _is_vicon(table: Table) -> bool:
@@ -83,9 +87,8 @@ def _vicon_stamps(table: Table) -> Ints:
     rates = [cells[0] for cells in table.above if _RATE.fullmatch(cells[0])]
     if not rates:
         raise RecordingError("the frame rate is missing from its second line")
-    return to_stamps(
-        (table.numbers([0], times=True)[:, 0] - 1) / float(rates[-1].replace(",", "."))
-    )
+    frames = table.numbers([0], times=True)[:, 0]
+    return to_stamps((frames - 1) / float(rates[-1].replace(",", ".")))
 
 
 def _motive_header(table: Table) -> list[str]:
@@ -149,26 +152,22 @@ def _is_bare(table: Table, *widths: int) -> bool:
 
 
 def _in_nanoseconds(table: Table) -> bool:
-    return bool(table.first_number > NANOSECONDS_FROM)
+    return bool(table.numbers([0], times=True)[0, 0] > NANOSECONDS_FROM)
 
 
 FORMATS = (
     Format(
         "BOP results",
         lambda table: "scene_id" in table.head and "obj_id" in table.head,
+        header="",
         refusal=f"BOP results have no stamps; save one object's poses as `{PLAIN}`",
     ),
     Format("Vicon", _is_vicon, _vicon_header, _vicon_stamps),
     Format("Qualisys", lambda t: _setting(t, "BODY_NAMES"), _qualisys_header, _qualisys_stamps),
     Format("Universal Robots", lambda t: any(map(_UR.match, t.header)), _ur_header, body="actual"),
     Format("Motive", lambda table: _row(table, "Format Version") is not None, _motive_header),
-    Format(
-        "PlotJuggler",
-        lambda t: any(map(_SHARED.search, t.header)),
-        lambda t: t.header,
-        is_shared=True,
-    ),
-    Format("a header row", lambda table: table.header, lambda table: table.header),
+    Format("PlotJuggler", lambda table: any(map(_SHARED.search, table.header)), is_shared=True),
+    Format("a header row", lambda table: table.header),
     Format("echo of a pose", lambda t: _is_echo(t, 10, 46), "sec nanosec - x y z qx qy qz qw"),
     Format("echo with a child", lambda t: _is_echo(t, 11, 89), "sec nanosec - - x y z qx qy qz qw"),
     Format(
@@ -181,7 +180,7 @@ FORMATS = (
     Format("VINS", lambda table: _is_bare(table, 11) and _in_nanoseconds(table), W_FIRST),
     Format(
         "VINS or ORB-SLAM",
-        lambda table: _is_bare(table, 8) and _in_nanoseconds(table) and table.separator == ",",
+        lambda table: _is_bare(table, 8) and table.separator == "," and _in_nanoseconds(table),
         PLAIN,
         is_assumed=True,
         refusal=f"the quaternion's order is not known; add the header row `{W_FIRST}` if w is "
@@ -250,8 +249,51 @@ def layout(table: Table, form: Format) -> tuple[list[Column], list[named.Body]]:
     return columns, bodies
 
 
-def read_track(table: Table, form: Format, selector: str) -> tuple[Ints, Floats]:
-    """Return the stamps and (n, 7) poses of the body that the selector names, or the only one."""
+def body_titles(table: Table) -> list[str]:
+    """Return the bodies among which a user has to choose."""
+    form = format_of(table)
+    return [] if form.body else list({b.name: b.title for b in layout(table, form)[1]}.values())
+
+
+def series_of(name: str, stamps_ns: Ints, values: NDArray[Any], kind: str = POSE_STAMPED) -> Series:
+    """Give rows arrivals that never fall: each pass of a looping log follows the one before."""
+    passes = np.cumsum(np.diff(stamps_ns, prepend=stamps_ns[0]) < -LOOP_NS).clip(max=1000)
+    return Series(name, kind, np.maximum.accumulate(stamps_ns + passes * 10**15), stamps_ns, values)
+
+
+def read_image_list(path: Path, name: str, notes: list[str]) -> Series:
+    """Return the files of `t path` lines."""
+    rows = []
+    for number, line in read_lines(path, notes):
+        if match := _IMAGE_LINE.fullmatch(line.strip()):
+            rows.append((match[1].replace(",", "."), path.parent / match[2].replace("\\", "/")))
+        elif not line.lstrip().startswith("#") and (rows or _IMAGE_NAME.search(line)):
+            raise RecordingError(f"line {number}: expected seconds, then a PNG or JPEG file")
+    if not rows:
+        raise RecordingError("it has no line of seconds and a PNG or JPEG file")
+    seconds, files = zip(*rows, strict=True)
+    return series_of(name, to_stamps(np.array(seconds, np.longdouble)), np.array(files), IMAGE)
+
+
+def read_features(table: Table, name: str) -> Series:
+    """Return every column of numbers but the time's."""
+    columns = [named.parse(index, text) for index, text in enumerate(table.header)]
+    if not (times := named.time_columns(columns)):
+        raise RecordingError("it needs a header row with a column `t`, in seconds")
+    columns = [column for column in columns if column not in times]
+    if len(columns) > MAX_FEATURES:
+        raise RecordingError(f"it has {len(columns)} features; keep at most {MAX_FEATURES}")
+    for column in [column for column in columns if table.is_text(column.place)]:
+        table.notes.append(f"the column {column.text!r} has no numbers and is left out")
+        columns.remove(column)
+    stamps, values = read_stamps(table, times), table.numbers([c.place for c in columns])
+    series = series_of(name, stamps, values, FLOAT64_ARRAY)
+    return replace(series, columns=tuple(column.text for column in columns))
+
+
+def read_poses(table: Table, name: str) -> Series:
+    """Return the (n, 7) poses of the body that `FILE:BODY` names, or of the only one."""
+    form, selector = format_of(table), split_source(name)[1]
     columns, bodies = layout(table, form)
     bodies = named.chosen(bodies, selector or form.body * (len(bodies) > 1), table.path.name)
     readings = [(body, _poses(table, body)) for body in bodies]
@@ -265,8 +307,11 @@ def read_track(table: Table, form: Format, selector: str) -> tuple[Ints, Floats]
         table, values = table.of_rows(own), values[own]
     times = named.time_columns(columns, body.name)
     if form.stamps and not times:
-        return form.stamps(table), values
-    return read_stamps(table, times or named.leftover_time(columns, body)), values
+        stamps = form.stamps(table)
+    else:
+        stamps = read_stamps(table, times or named.leftover_time(columns, body))
+    series = series_of(name, stamps, values)
+    return replace(series, is_order_assumed=form.is_assumed, refusal=form.refusal)
 
 
 def _poses(table: Table, body: named.Body) -> Floats:

@@ -5,9 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from evidential_pose.arrays import NS_PER_SECOND, Floats, Ints
+from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import RecordingError
-from evidential_pose.recordings.text.formats import matrix_poses, stamps_beside, to_stamps
+from evidential_pose.recordings.series import Series
+from evidential_pose.recordings.text.formats import (
+    matrix_poses,
+    series_of,
+    stamps_beside,
+    to_stamps,
+)
 from evidential_pose.recordings.text.table import Table
 
 RATE = 30
@@ -38,8 +44,8 @@ def _matrix(file: Path) -> Floats:
     return matrix[:3]
 
 
-def read_matrices(folder: Path, notes: list[str]) -> tuple[Ints, Floats]:
-    """Return the stamps and the (n, 7) poses. A name is a time, or else a count of frames."""
+def read_matrices(folder: Path, name: str, notes: list[str]) -> Series:
+    """Return the (n, 7) poses. A file's name is a time, or else a count of frames."""
     names, files = zip(*matrix_files(folder), strict=True)
     numbers, matrices = np.array(names), np.array(list(map(_matrix, files)))
     values, steps = matrix_poses(matrices[..., 3], matrices[..., :3]), np.diff(numbers)
@@ -47,7 +53,9 @@ def read_matrices(folder: Path, notes: list[str]) -> tuple[Ints, Floats]:
         twins = " and ".join(file.name for file in files[int(steps.argmin()) :][:2])
         raise RecordingError(f"{twins} have one number; keep each object in a folder of its own")
     if len(steps) and np.median(steps) > LONG_STEP:
-        return to_stamps(numbers / NS_PER_SECOND), values
-    if numbers[0] > 1e9 or (numbers % 1).any():  # Since 1970, ten digits are the seconds.
-        return to_stamps(numbers / 1000 ** max((len(str(int(numbers[0]))) - 10) // 3, 0)), values
-    return stamps_beside(folder / "times.txt", numbers - numbers[0], RATE, notes), values
+        stamps = to_stamps(numbers / NS_PER_SECOND)
+    elif numbers[0] > 1e9 or (numbers % 1).any():  # Since 1970, ten digits are the seconds.
+        stamps = to_stamps(numbers / 1000 ** max((len(str(int(numbers[0]))) - 10) // 3, 0))
+    else:
+        stamps = stamps_beside(folder / "times.txt", numbers - numbers[0], RATE, notes)
+    return series_of(name, stamps, values)

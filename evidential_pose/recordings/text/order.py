@@ -21,10 +21,8 @@ def has_w_first(series: Series, other: Series) -> bool:
     times, theirs = series.times_ns, other.times_ns
     rows = np.flatnonzero((times >= theirs.min()) & (times <= theirs.max()))
     rows, order = rows[:: 1 + len(rows) // ROWS], np.argsort(theirs)
-    read, wanted = (
-        series.values[rows],
-        other.values[order[np.searchsorted(theirs[order], times[rows])]],
-    )
+    nearest = order[np.searchsorted(theirs[order], times[rows])]
+    read, wanted = series.values[rows], other.values[nearest]
     known = poses.is_pose(read) & poses.is_pose(wanted)
     if not known.any():
         return False

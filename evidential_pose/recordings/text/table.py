@@ -4,6 +4,7 @@ import copy
 import csv
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,20 +46,16 @@ def read_lines(path: Path, notes: list[str]) -> list[tuple[int, str]]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise RecordingError(f"line {line} has NUL bytes; delete them, or save it as UTF-8")
     lines = enumerate(text.splitlines(), 1)
-    return [
-        (n, line) for n, line in lines if line.strip(' \t,;|\xa0"') and not _CHATTER.match(line)
-    ]
+    return [(n, s) for n, s in lines if s.strip(' \t,;|\xa0"') and not _CHATTER.match(s)]
 
 
-def _separator(line: str) -> str | None:
-    """Return the line's separator; None stands for any run of white space."""
-    for mark in ";|":
-        if mark in line:
-            return mark
-    words = re.sub(r"\s*,\s+", ",", line).split()
+def _separators(line: str, is_tabbed: bool) -> list[str | None]:
+    """Return what may separate the line's cells; None stands for any run of white space."""
+    marks, words = [mark for mark in ";|" if mark in line], re.sub(r"\s*,\s+", ",", line).split()
     if len(words) == 1 or '","' in line or line.count(",") > len(words):
-        return ","
-    return "\t" if "\t" in line and "\t\t" not in line and " " not in line else None
+        return [*marks, ","]
+    is_tabbed |= "\t\t" not in line and " " not in line
+    return [*marks, "\t" if is_tabbed and "\t" in line else None]
 
 
 class Table:
@@ -78,7 +75,7 @@ class Table:
         self._is_ragged = bool(ends)
         """Vicon leaves out the cells of a body that it has lost."""
         start, self.first = self._first_row(lines, max(ends, default=0))
-        self.width, self.first_number = len(_trimmed(self.first)), self._value(self.first[0])
+        self.width = len(_trimmed(self.first))
         while start and self._is_gap(lines[start - 1][1]):
             start -= 1
         self.above = [self._cells(line.lstrip("#%")) or [""] for _, line in lines[:start]]
@@ -87,11 +84,7 @@ class Table:
         heads = [self.header, *[self.first, *self.above[1:]] * self._is_ragged]
         self.widest = max(self.width, *map(len, heads))
         repeated = {line for _, line in lines[:start]}
-        rows = (
-            (number, _COMMENT.sub("", line) if "#" in line else line)
-            for number, line in lines[start:]
-            if line not in repeated
-        )
+        rows = ((n, _COMMENT.sub("", line)) for n, line in lines[start:] if line not in repeated)
         self._rows = [row for row in rows if row[1].strip()]
 
     def __len__(self) -> int:
@@ -100,24 +93,15 @@ class Table:
     def _first_row(self, lines: list[tuple[int, str]], start: int) -> tuple[int, list[str]]:
         for index in range(start, len(lines)):
             text = _COMMENT.sub("", lines[index][1])
-            self.separator = _separator(text)
             # Two tabs are an empty cell if the header has as many, and else they only align.
-            tabs = text.count("\t")
-            if (
-                tabs
-                and not self.separator
-                and (start or (index and tabs == lines[index - 1][1].count("\t")))
-            ):
-                self.separator = "\t"
-            cells = self._cells(text)
-            filled = [cell for cell in cells if not _MISSING.fullmatch(cell)]
-            numbers = sum(map(self._is_meant_as_number, filled))
-            if numbers > 1 and 2 * numbers >= len(filled):
-                return index, cells
+            is_tabbed = start or (index and text.count("\t") == lines[index - 1][1].count("\t"))
+            for separator in _separators(text, bool(is_tabbed)):
+                self.separator = separator
+                filled = [cell for cell in self._cells(text) if not _MISSING.fullmatch(cell)]
+                numbers = sum(map(self._is_meant_as_number, filled))
+                if numbers > 1 and 2 * numbers >= len(filled):
+                    return index, self._cells(text)
         raise RecordingError("it has no row of plain numbers")
-
-    def _value(self, cell: str) -> float:
-        return float(self._pointed(cell)) if self._is_number(cell) else np.nan
 
     def _is_gap(self, line: str) -> bool:
         """Say whether a line has a time and nothing else."""
@@ -132,30 +116,22 @@ class Table:
         """
         units, start = list[str](), len(lines)
         for index, line in reversed(list(enumerate(lines))):
-            text, is_comment = (
-                re.sub(r"\s+(?=[\[(])", "", line.lstrip("#% \t")),
-                _COMMENT.match(line),
-            )
+            text = re.sub(r"\s+(?=[\[(])", "", line.lstrip("#% \t"))
             cells = _trimmed(self._cells(text))
             bare = [cell.strip("[]()-").lower() for cell in cells]
             if cells and UNITS.issuperset(filter(None, bare)):
                 units = bare
                 continue
-            is_whole = len(cells) >= self.width and not is_comment
+            is_whole = self.separator and len(cells) >= self.width and not _COMMENT.match(line)
             has_time = bool(time_columns([parse(0, cell) for cell in cells]))
-            if (
-                is_whole
-                and self.separator
-                and not has_time
-                and any(map(self._is_meant_as_number, cells))
-            ):
+            if is_whole and not has_time and any(map(self._is_meant_as_number, cells)):
                 start = index if start == index + 1 else start  # A broken row, to be reported.
                 continue
             if len(cells) < self.width:  # A header that was typed in may have its own separator.
                 cells = _trimmed(re.split(r'"?[\s,;]+"?', text.strip('"')))
             columns = [parse(place, cell) for place, cell in enumerate(cells)]
             is_named = axes_in(columns) >= 3 or (has_time and len(cells) == self.width)
-            if len(cells) >= self.width and (is_named or (is_whole and self.separator)):
+            if len(cells) >= self.width and (is_named or is_whole):
                 pairs = zip(cells, units + [""] * len(cells), strict=False)
                 return [f"{cell}[{unit}]" if unit else cell for cell, unit in pairs], start
             if axes_in(columns) >= 6:
@@ -180,37 +156,20 @@ class Table:
 
         `times` must be finite, and come in extended precision: float64 drops epoch nanoseconds.
         """
-        kind = np.longdouble if times else np.float64
-        lines = [line for _, line in self._rows]
-        try:
-            if len(set(map(self._count, lines))) == 1:
-                found = np.loadtxt(
-                    lines,
-                    kind,
-                    comments=None,
-                    delimiter=self.separator,
-                    quotechar='"',
-                    usecols=columns,
-                    ndmin=2,
-                )
-                if not times or np.isfinite(found).all():
-                    return found
-        except ValueError:
-            pass  # Quotes, decimal commas, empty cells and faults take the slow way.
+        kind, lines = np.longdouble if times else np.float64, [line for _, line in self._rows]
+        mark, options = self.separator, dict[str, Any](quotechar='"', comments=None, ndmin=2)
+        with suppress(ValueError):  # Decimal commas, empty cells and faults take the slow way.
+            found = np.loadtxt(lines, kind, delimiter=mark, usecols=columns, **options)
+            counts = {line.count(mark) if mark else len(line.split()) for line in lines}
+            if len(counts) == 1 and (not times or np.isfinite(found).all()):
+                return found
         return np.array([self._checked(*row, columns, times) for row in self._rows], kind)
-
-    def _count(self, line: str) -> int:
-        return line.count(self.separator) if self.separator else len(line.split())
 
     def _cells(self, line: str) -> list[str]:
         if self.separator is None:
             return line.replace('"', "").split()
-        return [
-            cell.strip()
-            for cell in next(
-                csv.reader([line], delimiter=self.separator, skipinitialspace=True), []
-            )
-        ]
+        cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
 
     def _pointed(self, cell: str) -> str:
         # Between commas, "1,234" may be a thousand or about one, so it is left to fail.
@@ -224,18 +183,16 @@ class Table:
         return self._is_number(cell) or bool(re.fullmatch(r"\W?[\d.,]*\d\W?", cell))
 
     def _checked(self, number: int, line: str, columns: Sequence[int], times: bool) -> list[str]:
-        cells, where = self._cells(line), f"line {number}"
+        cells, where, mend = self._cells(line), f"line {number}", "mend or delete it"
         cells += [""] * (self.widest - len(cells)) * self._is_ragged
         if len(cells) < max(self.width, max(columns) + 1) or any(cells[self.widest :]):
-            raise RecordingError(
-                f"{where}: {len(cells)} columns, not {self.widest}; mend or delete it"
-            )
+            raise RecordingError(f"{where}: {len(cells)} columns, not {self.widest}; {mend}")
         chosen = [cells[column] for column in columns]
         chosen = ["nan" if _MISSING.fullmatch(cell) and not times else cell for cell in chosen]
         for cell in chosen:
             if not self._is_number(cell) or (times and "n" in cell.lower()):
                 wanted = "a time in seconds" if times else "a plain number such as 1234.5"
-                raise RecordingError(f"{where}: {cell!r} is not {wanted}; mend or delete it")
+                raise RecordingError(f"{where}: {cell!r} is not {wanted}; {mend}")
         return list(map(self._pointed, chosen))
 
 

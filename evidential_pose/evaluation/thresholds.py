@@ -3,9 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
-import yaml
-
 from evidential_pose.arrays import Bools, Floats
 from evidential_pose.model.file import Model
 from evidential_pose.settings import Tolerance
@@ -15,7 +12,6 @@ from evidential_pose.takeover.threshold import PastMisses
 
 SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
 LEVELS = (0.01, 0.05, 0.1, 0.2)
-TITLE = "Frames accepted (and of those, missed) at other thresholds, before hysteresis and jumps:"
 
 
 class Sample(NamedTuple):
@@ -41,39 +37,9 @@ def tabulate(model: Model, sample: Sample, tolerance: Tolerance) -> list[dict[st
         for level in sorted({*LEVELS, tolerance.max_risk}):
             limits = past.threshold(level)
             accepted = (risks.risk <= limits.risk) & (risks.sizes <= limits.size)
-            rows.append(
-                {
-                    "scale": scale,
-                    "half_widths": [width if width < math.inf else None for width in widths],
-                    "max_risk": level,
-                    "accepted": float(accepted.sum() / len(sample.eligible)),
-                    "missed_when_accepted": float(missed[accepted].sum() / max(accepted.sum(), 1)),
-                }
-            )
+            row: dict[str, Any] = {"scale": scale, "max_risk": level}
+            row["half_widths"] = [width if width < math.inf else None for width in widths]
+            row["accepted"] = float(accepted.sum() / len(sample.eligible))
+            row["missed_when_accepted"] = float(missed[accepted].sum() / max(accepted.sum(), 1))
+            rows.append(row)
     return rows
-
-
-def grid(rows: list[dict[str, Any]]) -> list[list[str]]:
-    """Return the table as text cells: accepted, and in brackets missed when accepted."""
-    lines = [["Tolerance", *(f"max_risk {row['max_risk']:g}" for row in rows if row["scale"] == 1)]]
-    for scale in SCALES:
-        cells = [
-            f"{r['accepted']:.0%} ({r['missed_when_accepted']:.1%})"
-            for r in rows
-            if r["scale"] == scale
-        ]
-        lines.append([f"x {scale:g}", *cells])
-    return lines
-
-
-def suggestion(tolerance: Tolerance) -> str:
-    """Return a parameter file with the tolerance that was evaluated."""
-    values = tolerance.model_dump(mode="python")
-    if not np.any(values["fixed_covariance"]):
-        del values["fixed_covariance"]
-    text = yaml.safe_dump(
-        {"/**": {"ros__parameters": {"tolerance": values}}},
-        default_flow_style=None,
-        sort_keys=False,
-    )
-    return f"# The tolerance that was evaluated, as the node takes it.\n{text}"
