@@ -3,6 +3,7 @@ import pytest
 
 from evidential_pose.errors import RecordingError
 from evidential_pose.recordings import read_recording
+from evidential_pose.recordings.text.folder import TextFolder
 
 ROWS = [
     "1403636579.763555584 1.5 -2.25 3.0 0.0 0.6 0.0 0.8",
@@ -64,6 +65,7 @@ def test_a_header_that_puts_w_first_is_followed(tmp_path):
         (CLEAN.replace("1403636579.763555584", "noon"), "line 1: 'noon'"),
         (CLEAN.replace("1403636579.8", "#N/A"), "line 2: '#N/A'"),
         ("1.0 2.0 3.0\n", "3 columns"),
+        ("0,05;1.250;0;0;0;0;0;1\n", "line 1: .* both points and commas"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],
 )
@@ -121,3 +123,26 @@ def test_kitti_takes_its_times_from_beside_it(tmp_path):
     frames = read(tmp_path, text).frames
     assert frames.stamps_ns.tolist() == [0, 103_600_000]
     np.testing.assert_allclose(frames.poses[1], [1.5, 2.5, 3.5, 0, 0, 0.5**0.5, 0.5**0.5])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1.5 my images/1.png",
+        "t;path\n1,5;my images\\1.png;;",
+        "# a title\n1,5 my images/1.png",
+        '"1.5","my images/1.png"',
+        "time_ms, file\n1500, my images/1.png",
+        "#timestamp [ns],filename\n1500000000,my images/1.png",
+    ],
+)
+def test_a_list_of_images_as_users_save_it(tmp_path, text):
+    (tmp_path / "images.txt").write_text(text)
+    files = TextFolder(tmp_path).image_files("images.txt")
+    assert (files.stamps_ns[0], files.values[0]) == (1_500_000_000, tmp_path / "my images/1.png")
+
+
+@pytest.mark.parametrize("start", ["#DIV/0!,", '"1,700,000.25",', "1 700 000,25;", "12,3,", "1 2 "])
+def test_a_list_of_images_with_a_doubtful_time_is_refused(tmp_path, start):
+    with pytest.raises(RecordingError, match="line 1: expected seconds"):
+        read(tmp_path, f"{start}a.png\n2 b.png\n", "images.txt")

@@ -18,17 +18,19 @@ from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.recordings.series import Series
 from evidential_pose.recordings.text import columns as named
 from evidential_pose.recordings.text.columns import PLAIN, Column
-from evidential_pose.recordings.text.table import Table, read_lines
+from evidential_pose.recordings.text.table import COMMENT, Table, read_lines
 
 NANOSECONDS_FROM = 1e17
 """No clock reaches this in any coarser unit."""
 _SHARED = re.compile("^__time|/", re.I)
 W_FIRST = "t x y z qw qx qy qz"
 MATRIX = "r11 r12 r13 r21 r22 r23 r31 r32 r33"
-_IMAGE_NAME = re.compile(r"\.(png|jpe?g)\b", re.I)
 _IMAGE_LINE = re.compile(
-    r'"?(\d+(?:[.,]\d+)?(?:e[-+]?\d+)?)"?[\s,;]+"?(.+\.(?:png|jpe?g))"?[\s,;]*', re.I
+    r'[\s"]*(?P<time>\d+(\.\d+|,\d+(?![\d,]))?(e[-+]?\d+)?)"?[\s,;|]+"?'
+    r'(?P<file>(?![\s,]|[\d.]+[,\s])[^";|\t]+\.(png|jpe?g))"?[\s,;]*',
+    re.I | re.ASCII,
 )
+"""A second number before the file is refused: it may be a column, or more of the time."""
 _RATE = re.compile(r"[1-9]\d*([.,]\d+)?")
 _UR = re.compile(r"(.*tcp)_pose_([0-5])", re.I)
 _QUALISYS = "x[mm],y[mm],z[mm],,,,,r11,r21,r31,r12,r22,r32,r13,r23,r33"
@@ -215,9 +217,12 @@ def to_stamps(seconds: NDArray[np.longdouble]) -> Ints:
 def read_stamps(table: Table, columns: list[Column]) -> Ints:
     """Return the stamps from a column of times, and perhaps one of nanoseconds."""
     times = table.numbers([column.place for column in columns], times=True)
-    is_fine = not columns[0].unit and times[:, 0].min() > NANOSECONDS_FROM
-    per_second = NS_PER_SECOND if is_fine else named.factor(columns[0], named.SECONDS)
-    return to_stamps(times[:, 0] / per_second + times[:, 1:].sum(1) / NS_PER_SECOND)
+    return to_stamps(_seconds(times[:, 0], columns[0]) + times[:, 1:].sum(1) / NS_PER_SECOND)
+
+
+def _seconds(times: NDArray[np.longdouble], column: Column) -> NDArray[np.longdouble]:
+    is_fine = not column.unit and times.min() > NANOSECONDS_FROM
+    return times / np.longdouble(NS_PER_SECOND if is_fine else named.factor(column, named.SECONDS))
 
 
 def stamps_beside(times: Path, frames: NDArray[Any], rate: int, notes: list[str]) -> Ints:
@@ -263,16 +268,22 @@ def series_of(name: str, stamps_ns: Ints, values: NDArray[Any], kind: str = POSE
 
 def read_image_list(path: Path, name: str, notes: list[str]) -> Series:
     """Return the files of `t path` lines."""
-    rows = []
+    rows, time = [], named.parse(0, "t")
     for number, line in read_lines(path, notes):
-        if match := _IMAGE_LINE.fullmatch(line.strip()):
-            rows.append((match[1].replace(",", "."), path.parent / match[2].replace("\\", "/")))
-        elif not line.lstrip().startswith("#") and (rows or _IMAGE_NAME.search(line)):
+        if match := _IMAGE_LINE.fullmatch(line):
+            rows.append((match["time"].replace(",", "."), match["file"].replace("\\", "/")))
+        elif not COMMENT.match(line.lstrip()) and (
+            rows or re.search(r"\.(png|jpe?g)\b", line, re.I)
+        ):
             raise RecordingError(f"line {number}: expected seconds, then a PNG or JPEG file")
+        elif not rows:  # A header row may give the time's unit.
+            first = re.split(r"[,;|]|(?<=[\w\])])\s+(?=[^\s\[(])", line)[0]
+            time = next(iter(named.time_columns([named.parse(0, first)])), time)
     if not rows:
         raise RecordingError("it has no line of seconds and a PNG or JPEG file")
-    seconds, files = zip(*rows, strict=True)
-    return series_of(name, to_stamps(np.array(seconds, np.longdouble)), np.array(files), IMAGE)
+    times, files = zip(*rows, strict=True)
+    stamps = to_stamps(_seconds(np.array(times, np.longdouble), time))
+    return series_of(name, stamps, np.array([path.parent / file for file in files]), IMAGE)
 
 
 def read_features(table: Table, name: str) -> Series:

@@ -23,7 +23,7 @@ _LAST_OF_HEAD = re.compile(r'"?Frame"?[,;\t|] ?"?(Sub|Time)|"?[A-Z]+_[A-Z]+|.*Ro
 _CHATTER = re.compile(r"A message was lost!!!|\s+total count|WARNING: ")
 """What `ros2 topic echo` says between messages."""
 _MISSING = re.compile(r"|na|n/a|null|none|-?nan\(ind\)", re.I)
-_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
+COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")
 """A spreadsheet's #N/A or #REF! is a broken cell, not a comment."""
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.I | re.ASCII)
 
@@ -84,7 +84,7 @@ class Table:
         heads = [self.header, *[self.first, *self.above[1:]] * self._is_ragged]
         self.widest = max(self.width, *map(len, heads))
         repeated = {line for _, line in lines[:start]}
-        rows = ((n, _COMMENT.sub("", line)) for n, line in lines[start:] if line not in repeated)
+        rows = ((n, COMMENT.sub("", line)) for n, line in lines[start:] if line not in repeated)
         self._rows = [row for row in rows if row[1].strip()]
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class Table:
 
     def _first_row(self, lines: list[tuple[int, str]], start: int) -> tuple[int, list[str]]:
         for index in range(start, len(lines)):
-            text = _COMMENT.sub("", lines[index][1])
+            text = COMMENT.sub("", lines[index][1])
             # Two tabs are an empty cell if the header has as many, and else they only align.
             is_tabbed = start or (index and text.count("\t") == lines[index - 1][1].count("\t"))
             for separator in _separators(text, bool(is_tabbed)):
@@ -122,7 +122,7 @@ class Table:
             if cells and UNITS.issuperset(filter(None, bare)):
                 units = bare
                 continue
-            is_whole = self.separator and len(cells) >= self.width and not _COMMENT.match(line)
+            is_whole = self.separator and len(cells) >= self.width and not COMMENT.match(line)
             has_time = bool(time_columns([parse(0, cell) for cell in cells]))
             if is_whole and not has_time and any(map(self._is_meant_as_number, cells)):
                 start = index if start == index + 1 else start  # A broken row, to be reported.
@@ -187,6 +187,11 @@ class Table:
         cells += [""] * (self.widest - len(cells)) * self._is_ragged
         if len(cells) < max(self.width, max(columns) + 1) or any(cells[self.widest :]):
             raise RecordingError(f"{where}: {len(cells)} columns, not {self.widest}; {mend}")
+        marked = (
+            "".join(filter(self._is_number, cells)) if self.separator != "," and "." in line else ""
+        )
+        if "," in marked and "." in marked:  # Either may stand between thousands.
+            raise RecordingError(f"{where}: its numbers have both points and commas; use one")
         chosen = [cells[column] for column in columns]
         chosen = ["nan" if _MISSING.fullmatch(cell) and not times else cell for cell in chosen]
         for cell in chosen:
