@@ -1,19 +1,10 @@
 """Give each frame the camera's pose at its stamp. Bags and the live node share this."""
 
-from collections import deque
-from collections.abc import Iterator
-
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.frames import Frame
 from evidential_pose.geometry import poses
-from evidential_pose.geometry.tf import (
-    MAX_GAP,
-    Transform,
-    TransformBuffer,
-    Unknown,
-    frame_pair,
-    missing_link,
-)
+from evidential_pose.geometry.tf import MAX_GAP, Transform, Unknown, frame_pair, missing_link
+from evidential_pose.messages.join import Join
 from evidential_pose.messages.parts import Part
 from evidential_pose.reasons import Kind, Reason
 
@@ -28,29 +19,15 @@ def own_transform(part: Part) -> Transform:
     return Transform(part.frame_id, OWN_LINK + part.child_frame_id, part.stamp_ns or 0, values)
 
 
-class CameraJoin:
+class CameraJoin(Join):
     """Holds frames back, in order, until the camera has reached their stamps or is overdue."""
 
     def __init__(self, selector: str = "") -> None:
         """`selector` is the `PARENT:CHILD` to follow, unless a plain topic speaks."""
+        super().__init__()
         self._pair = frame_pair(selector) if selector else None
-        self.buffer = TransformBuffer()
-        self.waiting: deque[tuple[int, Frame]] = deque()
-        """Frames with their times of arrival."""
         self.delay = 0.0
         """Seconds for which a slow link may hold a frame back, beyond the usual."""
-
-    def ready(self, now_ns: float) -> Iterator[Frame]:
-        """Yield the frames that have their camera now, or else the reason that they have none."""
-        while self.waiting:
-            arrival_ns, frame = self.waiting[0]
-            joined = (
-                frame if frame.fault else self._joined(frame, (now_ns - arrival_ns) / NS_PER_SECOND)
-            )
-            if joined is None:
-                return
-            self.waiting.popleft()
-            yield joined
 
     def frames_for(self, frame_id: str) -> tuple[str, str] | None:
         """Return the fixed frame, and the frame whose pose in it is wanted.

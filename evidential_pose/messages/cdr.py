@@ -36,24 +36,23 @@ class Writer(bytearray):
     def text(self, *contents: str) -> None:
         """Add strings."""
         for content in contents:
-            self.put("I", len(content.encode()) + 1)
-            self.extend(content.encode() + b"\0")
+            self.extend(bytes(-len(self) % 4) + _string(content, 1))
 
     def header(self, stamp_ns: int, frame_id: str) -> None:
         """Add a Header. A stamp that ROS cannot hold becomes 0."""
         self.put("iI", *divmod(stamp_ns if abs(stamp_ns) < MAX_STAMP_NS else 0, NS_PER_SECOND))
         self.text(frame_id)
 
-    def doubles(self, values: Sequence[float] | Floats) -> None:
+    def doubles(self, *fields: Sequence[float] | Floats) -> None:
         """Add float64 fields."""
-        self.extend(bytes(-len(self) % 8) + doubles(values))
+        self.extend(bytes(-len(self) % 8) + b"".join(map(doubles, fields)))
 
     def message(self) -> bytes:
         """Return the whole."""
         return LITTLE_ENDIAN + bytes(self)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=256)
 def _string(text: str, alignment: int) -> bytes:
     """Return a string field, padded for a next field of this alignment."""
     field = struct.pack("<I", len(text.encode()) + 1) + text.encode() + b"\x00"
@@ -77,13 +76,8 @@ def float64_array(values: Sequence[float] | Floats) -> bytes:
 
 def compressed_image(stamp_ns: int, frame_id: str, kind: str, data: bytes) -> bytes:
     """Return a CompressedImage of a file's bytes."""
-    return (
-        clock(stamp_ns)
-        + _string(frame_id, 4)
-        + _string(kind, 4)
-        + struct.pack("<I", len(data))
-        + data
-    )
+    start = clock(stamp_ns) + _string(frame_id, 4) + _string(kind, 4)
+    return start + struct.pack("<I", len(data)) + data
 
 
 def clock(time_ns: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,9 +12,10 @@ from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import SettingsError
 from evidential_pose.frames import Frame
 from evidential_pose.geometry.interpolation import SAME_TIME_NS
-from evidential_pose.geometry.tf import MAX_GAP, TransformBuffer, Unknown, missing_link
+from evidential_pose.geometry.tf import MAX_GAP, Unknown, missing_link
 from evidential_pose.messages import cdr
 from evidential_pose.messages.images import camera_intrinsics
+from evidential_pose.messages.join import Join
 from evidential_pose.messages.parts import Part
 from evidential_pose.model.images import Lens, Pixels
 from evidential_pose.reasons import Kind, Reason
@@ -60,7 +61,7 @@ def serialise_lens(lens: Lens, stamp_ns: int, frame_id: str) -> bytes:
     data.put("2I", int(lens.height), int(lens.width))
     data.text("")
     data.put("I", 0)
-    data.doubles(np.r_[matrix.ravel(), np.eye(3).ravel(), (matrix @ np.eye(3, 4)).ravel()])
+    data.doubles(matrix, np.eye(3), matrix @ np.eye(3, 4))
     data.put("6I", *[0] * 6)  # No binning, and the whole image.
     data.put("?", False)
     return data.message()
@@ -93,30 +94,20 @@ def _in_pixels(lens: Lens, width: float, height: float) -> Floats:
     return np.array([[fx, 0, cx - 0.5], [0, fy, cy - 0.5], [0, 0, 1]])
 
 
-class DepthJoin:
+class DepthJoin(Join):
     """Holds frames back, in order, until the depth has reached their stamps or is overdue."""
 
     def __init__(self) -> None:
-        self.buffer, self.shots = TransformBuffer(), deque[Shot](maxlen=KEPT)
+        super().__init__()
+        self.shots = deque[Shot](maxlen=KEPT)
         self.lens: Lens | None = None
-        self.waiting: deque[tuple[int, Frame]] = deque()
-        """Frames with their times of arrival."""
         self.lacks_link = False
         """Whether TF has ever failed to join the depth's frame to the poses'."""
 
-    def ready(self, now_ns: float) -> Iterator[Frame]:
-        """Yield the frames that have their depth now, or go on without."""
-        while self.waiting:
-            arrival_ns, frame = self.waiting[0]
-            is_needless = frame.fault or not self.shots
-            joined = frame if is_needless else self._joined(frame, now_ns - arrival_ns)
-            if joined is None:
-                return
-            self.waiting.popleft()
-            yield joined
-
-    def _joined(self, frame: Frame, waited_ns: float) -> Frame | None:
-        may_wait = waited_ns <= WAIT * NS_PER_SECOND
+    def _joined(self, frame: Frame, waited: float) -> Frame | None:
+        if not self.shots:
+            return frame
+        may_wait = waited <= WAIT
         behind_ns = frame.stamp_ns - self.shots[-1].stamp_ns
         if may_wait and SAME_TIME_NS < behind_ns < MAX_GAP * NS_PER_SECOND:
             return None

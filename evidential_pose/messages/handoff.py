@@ -2,9 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from evidential_pose.arrays import Floats
 from evidential_pose.estimates import Estimate
@@ -23,6 +22,15 @@ class Tracked(NamedTuple):
     label: str
     estimate: Estimate
     """Its latest pose, with the verdict as it stands."""
+
+
+class Entry(NamedTuple):
+    """A DiagnosticStatus. Its level follows from the `action` among its values."""
+
+    name: str
+    message: str
+    hardware_id: str
+    values: Mapping[str, Any]
 
 
 def placed(estimate: Estimate) -> tuple[str, Floats, Floats]:
@@ -50,17 +58,26 @@ def transform(estimate: Estimate, child: str) -> bytes:
     return data.message()
 
 
-def status(name: str, estimate: Estimate, objects: Sequence[Tracked] = ()) -> bytes:
-    """Return a DiagnosticArray under the input's stamp. Each object has an entry, by its id."""
+def diagnostic_array(stamp_ns: int, frame_id: str, entries: Sequence[Entry]) -> bytes:
+    """Return a DiagnosticArray."""
     data = cdr.Writer()
-    data.header(estimate.stamp_ns, estimate.frame_id)
-    data.put("I", 1 + len(objects))
-    for entry, _, one in (Tracked(name, "", estimate), *objects):
-        data.put("B", LEVELS[one.action])
-        data.text(entry, one.action, "")
-        data.put("I", 3)
-        data.text("action", one.action, "reason", one.reason, "risk", repr(float(one.risk)))
+    data.header(stamp_ns, frame_id)
+    data.put("I", len(entries))
+    for *words, values in entries:
+        data.put("B", LEVELS[values["action"]])
+        data.text(*words)
+        data.put("I", len(values))
+        data.text(*map(str, chain(*values.items())))
     return data.message()
+
+
+def status(name: str, estimate: Estimate, objects: Sequence[Tracked]) -> bytes:
+    """Return a DiagnosticArray under the input's stamp. Each object has an entry, by its id."""
+    entries = [
+        Entry(entry, one.action, "", {"action": one.action, "reason": one.reason, "risk": one.risk})
+        for entry, _, one in (Tracked(name, "", estimate), *objects)
+    ]
+    return diagnostic_array(estimate.stamp_ns, estimate.frame_id, entries)
 
 
 def detections(stamp_ns: int, frame_id: str, objects: Sequence[Tracked]) -> bytes:
@@ -74,12 +91,12 @@ def detections(stamp_ns: int, frame_id: str, objects: Sequence[Tracked]) -> byte
         data.put("I", 1)
         data.text(one.label)
         # The score, the pose and its covariance; then a box around that pose, of no size.
-        data.doubles(np.r_[1 - one.estimate.risk, pose, covariance.ravel(), pose, 0, 0, 0])
+        data.doubles([1 - one.estimate.risk], pose, covariance, pose, (0, 0, 0))
         data.text(one.id)
     return data.message()
 
 
-def answer_json(answer: Mapping[str, Any], judged: Estimate) -> str:
+def answer_json(judged: Estimate, **answer: Any) -> str:
     """Return an answer with the estimate that it is about. Without a pose, all of that is null."""
     about = {name: None if judged.pose is None else getattr(judged, name) for name in _JUDGED}
     return json.dumps({**answer, **about}, default=lambda values: values.tolist())

@@ -1,7 +1,6 @@
 """What an operator sees of an estimate, as a MarkerArray for RViz and Foxglove."""
 
 import textwrap
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -102,21 +101,6 @@ def shapes(estimate: Estimate, tolerance: Tolerance) -> list[Shape]:
     return [*found, Shape("tolerance", CUBE, grasp, box, (*colour, 0.15))]
 
 
-@lru_cache(maxsize=256)
-def _tail(offset: int, words: str) -> bytes:
-    """Return what follows a marker's points."""
-    data = cdr.Writer(offset)
-    data.put("I", 0)  # No colours, then an empty texture.
-    data.text("")
-    data.header(0, "")
-    data.text("")
-    data.put("2I", 0, 0)
-    data.text(words, "", "")  # No mesh.
-    data.put("I", 0)
-    data.put("?", False)
-    return bytes(data[offset:])
-
-
 def serialise_markers(estimate: Estimate, tolerance: Tolerance, fit: Fit | None = None) -> bytes:
     """Return the markers of an estimate, in the layout that ROS 2 has had since Humble."""
     found, data = shapes(estimate, tolerance) + _surface(estimate, fit), cdr.Writer()
@@ -125,13 +109,19 @@ def serialise_markers(estimate: Estimate, tolerance: Tolerance, fit: Fit | None 
         data.header(estimate.stamp_ns, estimate.frame_id)
         data.text(name)
         data.put("3i", 0, kind, action)
-        data.doubles(pose)
-        data.doubles(scale)
+        data.doubles(pose, scale)
         data.put("4f", *colour)
         data.put("iI", 0, 0)  # It lasts until it is replaced.
         data.put("?", False)
         data.put("I", len(points))
         if len(points):
             data.doubles(points)
-        data += _tail(len(data) % 8, words)
+        data.put("I", 0)  # No colours, then an empty texture.
+        data.text("")
+        data.header(0, "")
+        data.text("")
+        data.put("2I", 0, 0)
+        data.text(words, "", "")  # No mesh.
+        data.put("I", 0)
+        data.put("?", False)
     return data.message()

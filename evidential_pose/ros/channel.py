@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from rcl_interfaces.srv import SetParametersAtomically
@@ -12,7 +13,6 @@ from rclpy.node import Node
 from std_srvs.srv import SetBool, Trigger
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.core.depth.fit import Fit
 from evidential_pose.core.validate import LATE
 from evidential_pose.errors import OutputError, SettingsError
 from evidential_pose.estimates import Estimate
@@ -28,13 +28,14 @@ from evidential_pose.ros.diagnostics import Diagnostics
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.objects import Objects
 from evidential_pose.ros.outputs import Outputs
-from evidential_pose.ros.parameters import asked, asked_seconds, asked_tolerance
+from evidential_pose.ros.parameters import asked
 from evidential_pose.ros.runtime import HEARTBEAT
 from evidential_pose.ros.state_file import StateFile
 from evidential_pose.settings import TakeoverSettings
 from evidential_pose.takeover.freshness import LATENCY, OTHER_CLOCK
-from evidential_pose.takeover.supervisor import Answer
 
+Reply = tuple[bool, str]
+"""Whether a request has succeeded, and the words that go with it."""
 DISCOVERY = 5.0
 """Seconds after the start within which an estimator's publisher may not be known yet."""
 NO_FRAME = "camera"
@@ -56,28 +57,27 @@ class Channel:
     ) -> None:
         self._node, self._topics, self.predictor = node, outputs.topics, predictor
         self.outputs, self.objects = outputs, Objects(predictor, meshes.predictor_for)
-        self._meshes = meshes
-        self._state_file, self._inputs, self._forget = state_file, inputs, forget
-        self.diagnostics = Diagnostics(node, outputs.full_name, predictor)
+        self._meshes, self._inputs, self._forget = meshes, inputs, forget
+        self._state_file, self._fit = state_file, predictor.depth_fit if meshes else None
+        self._diagnostics = Diagnostics(node, outputs.full_name, predictor)
         self._last_input = self._coasts_until = self._reset_ns = self._reset_stamp_ns = -math.inf
         frames = predictor.model.manifest.inputs.frame_id, *inputs.frames_read, NO_FRAME
         self._action, self._found_by = "", time.monotonic() + DISCOVERY
         self._latest = Estimate(0, 1.0, predictor.flag.reason, next(filter(None, frames)))
         """The last that had a pose, since the start or the reset."""
-        self._fit: Fit | None = None
         state_file.restore(predictor)
         poses.compose(poses.IDENTITY, poses.IDENTITY)  # Compiling it for the markers would stall.
         state_file.keep(predictor, predictor.settings.latch)
-        for name, kind, callback in (
-            ("acknowledge", Trigger, self._on_acknowledge),
-            ("reset", Trigger, self._on_reset),
-            ("reset_object", SetParametersAtomically, self._on_reset_object),
-            ("verdict", Trigger, self._on_verdict),
-            ("outcome", SetBool, self._on_outcome),
-            ("ask", SetParametersAtomically, self._on_ask),
-            ("coast", SetParametersAtomically, self._on_coast),
+        for name, kind, act in (
+            ("acknowledge", Trigger, self._acknowledge),
+            ("reset", Trigger, self._reset),
+            ("verdict", Trigger, self._verdict),
+            ("outcome", SetBool, self._outcome),
+            ("reset_object", SetParametersAtomically, self._reset_object),
+            ("ask", SetParametersAtomically, self._ask),
+            ("coast", SetParametersAtomically, self._coast),
         ):
-            node.create_service(kind, outputs.prefix + name, callback)
+            node.create_service(kind, outputs.prefix + name, partial(self._answer, act))
 
     def wants(self, frame: Frame) -> bool:
         """Say whether a frame is new. An estimator's latency brings old ones after a reset."""
@@ -106,9 +106,11 @@ class Channel:
             elif self._latest.pose is None and estimate.frame_id:
                 self._latest = self._latest._replace(frame_id=estimate.frame_id)
             self._publish_action(estimate.action)
-        self.outputs.send_status(estimate, self.objects.tracked())
-        self.diagnostics.count(estimate, seconds)
-        self.diagnostics.report(self.predictor.flag.reason, self._action)
+        if "status" in self.outputs:
+            status = handoff.status(self.outputs.full_name, estimate, self.objects.tracked())
+            self._topics["status"].publish(status)
+        self._diagnostics.count(estimate, seconds)
+        self._diagnostics.report(self._action, self._latest)
 
     def interrupt(self, cause: Reason) -> None:
         """Raise every flag."""
@@ -117,10 +119,12 @@ class Channel:
 
     def beat(self) -> None:
         """Notice silence, repeat the flag, and draw the markers if anyone looks."""
+        self.predictor.supervisor.freshness.configure(delay=(delay := self._inputs.delay()))
+        self.objects.allow(delay)
+        self._diagnostics.counts["dropped_overflow"] = self._inputs.missed
         self._check_for_silence()
         self._publish_flag()
-        self.outputs.heard.known.clear()
-        if "markers" in self.outputs.heard:
+        if "markers" in self.outputs:
             now = self.current
             if now.risk == 1:  # RViz drops what is older than its transforms. 0 takes the latest.
                 now = now._replace(stamp_ns=0)
@@ -144,7 +148,7 @@ class Channel:
         self.interrupt(cause)
         self._topics["takeover"].publish(cdr.boolean(True))
         self._publish_action("call_person")
-        self.diagnostics.report(cause, "call_person")
+        self._diagnostics.report("call_person", self._latest)
 
     def wait_until_heard(self) -> None:
         """Wait briefly until listeners have the flag."""
@@ -164,7 +168,7 @@ class Channel:
                 supervisor.reset()  # The estimator has come after all.
         elif is_there and now < self._coasts_until and supervisor.may_hide(silence):
             return
-        elif is_there and self._inputs.has_stood(supervisor.stride):
+        elif is_there and self._inputs.travel and self._inputs.travel.is_within(supervisor.stride):
             self._last_input = now - freshness.timeout
             return
         elif is_there:
@@ -185,20 +189,31 @@ class Channel:
             self._topics["action"].publish(cdr.string(action))
 
     def _publish_flag(self, with_risk: bool = False) -> None:
-        reason = self.predictor.flag.reason
-        self._topics["takeover"].publish(cdr.boolean(bool(reason)))
-        self._publish_action(action := self.predictor.action)
+        self._topics["takeover"].publish(cdr.boolean(bool(self.predictor.flag.reason)))
+        self._publish_action(self.predictor.action)
         if with_risk:
             self._topics["risk"].publish(cdr.float32(self.predictor.risk))
-        self.diagnostics.report(reason, action)
+        self._diagnostics.report(self._action, self._latest)
         self._keep()
 
-    def _reply(self, response: Any, success: bool) -> Any:
-        self._publish_flag(with_risk=True)
-        response.success, response.message = success, str(self.predictor.flag.reason)
+    def _answer(self, act: Callable[[Any], Reply], request: Any, response: Any) -> Any:
+        """Pass on a request, or the values of its parameters by name."""
+        self._check_for_silence()
+        if not hasattr(request, "parameters"):
+            response.success, response.message = act(request)
+            return response
+        try:
+            response.result.successful, response.result.reason = act(asked(request.parameters))
+        except SettingsError as error:
+            is_json = act == self._ask
+            response.result.reason = json.dumps({"error": str(error)}) if is_json else str(error)
         return response
 
-    def _reset(self, name: str) -> None:
+    def _changed(self, success: bool) -> Reply:
+        self._publish_flag(with_risk=True)
+        return success, str(self.predictor.flag.reason)
+
+    def _reset(self, _: Any, name: str = "") -> Reply:
         """Drop one object or all. The flag's own track goes too: it may be of that very object."""
         self._reset_ns, self._coasts_until = time.monotonic_ns(), -math.inf
         self._reset_stamp_ns = self._node.get_clock().now().nanoseconds
@@ -207,78 +222,50 @@ class Channel:
         self.predictor.reset()
         self._latest = Estimate(0, 1.0, self.predictor.flag.reason, self._latest.frame_id)
         self._check_for_silence()
+        return self._changed(True)
 
-    def _on_reset(self, _: Any, response: Any) -> Any:
-        self._reset("")
-        return self._reply(response, True)
+    def _reset_object(self, values: dict[str, Any]) -> Reply:
+        if list(values) != ["object"] or not str(values["object"]):
+            raise SettingsError("give one id, named object")
+        return self._reset(None, str(values["object"]))
 
-    def _on_reset_object(self, request: Any, response: Any) -> Any:
-        try:
-            values = asked(request.parameters)
-            if list(values) != ["object"] or not str(values["object"]):
-                raise SettingsError("give one id, named object")
-        except SettingsError as error:
-            response.result.reason = str(error)
-            return response
-        self._reset(str(values["object"]))
-        self._publish_flag(with_risk=True)
-        response.result.successful = True
-        return response
-
-    def _on_acknowledge(self, _: Any, response: Any) -> Any:
-        self._check_for_silence()
-        if not self.outputs.name:
-            self._meshes.acknowledge()
+    def _acknowledge(self, _: Any) -> Reply:
         if is_down := self.predictor.acknowledge():
             self.objects.acknowledge()
-        return self._reply(response, is_down)
+        if not self.outputs.name:
+            self._meshes.acknowledge()
+        return self._changed(is_down)
 
-    def _on_outcome(self, request: Any, response: Any) -> Any:
-        self._check_for_silence()
+    def _outcome(self, request: Any) -> Reply:
         self.predictor.report(request.data)
-        return self._reply(response, True)
+        return self._changed(True)
 
-    def _on_verdict(self, _: Any, response: Any) -> Any:
-        self._check_for_silence()
+    def _verdict(self, _: Any) -> Reply:
         now = self.current
-        answer = Answer(now.action, now.risk, now.reason)
-        response.success = not answer.reason
-        words = answer._asdict() | {"move": self.predictor.supervisor.move}
-        response.message = handoff.answer_json(words, self._latest)
-        return response
+        words: dict[str, Any] = {"action": now.action, "risk": now.risk, "reason": now.reason}
+        words["move"] = self.predictor.supervisor.move
+        return not now.reason, handoff.answer_json(now, **words)
 
-    def _on_ask(self, request: Any, response: Any) -> Any:
-        self._check_for_silence()
-        settings, freshness = self.predictor.settings, self.predictor.supervisor.freshness
-        try:
-            values = asked(request.parameters)
-            name = values.pop("object", None)
-            tolerance = asked_tolerance(settings, values)
-            found = None if name is None else self.objects.ask(tolerance, str(name))
-            answer, judged = found or (self.predictor.ask(tolerance), Tracked("", "", self._latest))
-        except SettingsError as error:
-            response.result.reason = json.dumps({"error": str(error)})
-            return response
-        patience = min(freshness.patience + freshness.timeout, 1e9)
-        move = None if found else self.predictor.supervisor.move_for(tolerance, answer.reason)
-        words = answer._asdict() | {"patience": patience, "object": judged.id, "move": move}
-        response.result.successful = not answer.reason
-        response.result.reason = handoff.answer_json(words, judged.estimate)
-        return response
+    def _ask(self, values: dict[str, Any]) -> Reply:
+        supervisor, name = self.predictor.supervisor, values.pop("object", None)
+        changes = {key.removeprefix("tolerance."): value for key, value in values.items()}
+        tolerance, freshness = supervisor.settings.tolerance.updated(changes), supervisor.freshness
+        found = None if name is None else self.objects.ask(tolerance, str(name))
+        answer, judged = found or (self.predictor.ask(tolerance), Tracked("", "", self._latest))
+        return not answer.reason, handoff.answer_json(
+            judged.estimate,
+            **answer._asdict(),
+            patience=min(freshness.patience + freshness.timeout, 1e9),
+            object=judged.id,
+            move=None if found else supervisor.move_for(tolerance, answer.reason),
+        )
 
-    def _on_coast(self, request: Any, response: Any) -> Any:
-        self._check_for_silence()
-        now = time.monotonic()
-        try:
-            values = asked(request.parameters)
-            name, seconds = str(values.pop("object", "")), asked_seconds(values)
-            own = self.predictor.supervisor.coast(seconds, now - self._last_input)
-            refusal = str(
-                self.objects.coast(name, seconds, now - self._last_input) if name else own
-            )
-            if not own:
-                self._coasts_until = now + seconds
-        except SettingsError as error:
-            refusal = str(error)
-        response.result.successful, response.result.reason = not refusal, refusal
-        return response
+    def _coast(self, values: dict[str, Any]) -> Reply:
+        name, now = str(values.pop("object", "")), time.monotonic()
+        if list(values) != ["seconds"] or not isinstance(values["seconds"], int | float):
+            raise SettingsError("give one number, named seconds")
+        seconds, silence = float(values["seconds"]), now - self._last_input
+        if not (refusal := self.predictor.supervisor.coast(seconds, silence)):
+            self._coasts_until = now + seconds
+        refusal = self.objects.coast(name, seconds, silence) if name else refusal
+        return not refusal, str(refusal)

@@ -1,7 +1,6 @@
 """The parts' meshes, and the depth images on `input/depth`, live."""
 
 import time
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -15,17 +14,16 @@ from evidential_pose.messages.depth import DepthJoin, Shot, info_topic, lens_of
 from evidential_pose.messages.detections import class_of
 from evidential_pose.messages.images import CAMERA_INFO
 from evidential_pose.messages.parts import stamp_of
-from evidential_pose.messages.transforms import TF_MESSAGE, transforms_of
+from evidential_pose.messages.transforms import TF_MESSAGE
 from evidential_pose.model.inputs import IMAGE
 from evidential_pose.predictor import Predictor
-from evidential_pose.ros.camera import QOS as TF_QOS
 from evidential_pose.ros.parameters import Source, declare_fixed
 from evidential_pose.ros.runtime import (
     is_installed,
     listen_to_static,
+    listen_to_tf,
     message_class,
     subscribe,
-    take,
 )
 
 QOS = QoSProfile(depth=30, reliability=ReliabilityPolicy.BEST_EFFORT)
@@ -70,89 +68,49 @@ class Meshes:
 
 
 class DepthInput:
-    """Passes frames on once they have their depth, or must do without."""
+    """Feeds a join with the depth images, their intrinsics and their links in TF."""
 
-    def __init__(
-        self, node: Node, topic: str, info: Source | None, deliver: Callable[[Frame], None]
-    ) -> None:
+    def __init__(self, node: Node, topic: str, info: Source | None) -> None:
         """The intrinsics come from `info` if that is named, or else from beside the images."""
-        self._node, self._topic, self._deliver, self._join = node, topic, deliver, DepthJoin()
+        self._node, self._topic, self.join, self._is_settled = node, topic, DepthJoin(), False
         self._paired_at, self._may_follow_tf = time.monotonic(), is_installed(TF_MESSAGE)
-        self._feeds: dict[Any, Callable[[Any], None]] = {}
-        self._info = info.topic if info and info.is_named else info_topic(topic)
-        self._subscribe(CAMERA_INFO, self._info, QOS, self._on_info)
-        feed, self._is_settled = partial(self._on_image, IMAGE), False
+        named = info.topic if info and info.is_named else info_topic(topic)
+        subscribe(node, CAMERA_INFO, named, QOS, self._on_info)
+        feed = partial(self._on_image, IMAGE)
         self._first = node.create_subscription(message_class(IMAGE), topic, feed, QOS)
         """It serves until a publisher is known."""
-        self._feeds[self._first] = feed
         if self._may_follow_tf:
-            listen_to_static(node, "/tf", self._join.buffer)
+            listen_to_static(node, "/tf", self.join.buffer)
 
-    def add(self, frame: Frame) -> None:
-        """Take a frame that lacks only its depth."""
-        self._join.waiting.append((time.monotonic_ns(), frame))
-        self._release()
-
-    def tick(self) -> None:
-        """Give up on overdue images, and subscribe as the publishers offer."""
-        self._release()
+    def follow(self) -> None:
+        """Subscribe as the first publishers offer."""
         if self._is_settled:
-            self._drop_first()
+            self._node.destroy_subscription(self._first)
             return
         offers = self._node.get_publishers_info_by_topic(self._topic)
         if kinds := DECODERS["image"].keys() & {one.topic_type for one in offers}:
-            self._is_settled, qos = True, QOS
+            self._is_settled, kind, qos = True, max(kinds), QOS
             # Best effort loses an image with any of its many fragments.
             if all(one.qos_profile.reliability == ReliabilityPolicy.RELIABLE for one in offers):
                 qos = QoSProfile(depth=QOS.depth)
-            if IMAGE not in kinds:  # Within a node, DDS allows one type for a topic.
-                self._drop_first()
-            kind = max(kinds)
-            self._subscribe(kind, self._topic, qos, partial(self._on_image, kind))
+            if kind != IMAGE:  # Within a node, DDS allows one type for a topic.
+                self._node.destroy_subscription(self._first)
+            subscribe(self._node, kind, self._topic, qos, partial(self._on_image, kind))
 
-    def _drop_first(self) -> None:
-        if self._feeds.pop(self._first, None):
-            self._node.destroy_subscription(self._first)
-
-    def _on_info(self, message: Any) -> None:
-        self._join.lens = lens_of(message, self._topic)
-
-    def _on_image(self, kind: str, message: Any) -> None:
-        decode = cache(partial(DECODERS["image"][kind], message))
-        self._join.shots.append(Shot(stamp_of(message.header), message.header.frame_id, decode))
-
-    def _on_tf(self, message: Any) -> None:
-        for transform in transforms_of(message, static=False):
-            self._join.buffer.add(transform)
-
-    def _subscribe(
-        self, kind: str, topic: str, qos: QoSProfile, feed: Callable[[Any], None]
-    ) -> None:
-        def wake(message: Any, _: Any) -> None:
-            feed(message)
-            self._release()
-
-        self._feeds[subscribe(self._node, kind, topic, qos, wake)] = feed
-
-    def _release(self) -> None:
-        """An image that waits in a queue has come in time, so the queues are emptied first."""
-        if not self._join.waiting:
-            return
-        for subscription, feed in self._feeds.items():
-            for _ in range(TF_QOS.depth):
-                if not (taken := take(subscription)):
-                    break
-                feed(taken[0])
-        for frame in self._join.ready(time.monotonic_ns()):
-            self._watch(frame)
-            self._deliver(frame)
-
-    def _watch(self, frame: Frame) -> None:
-        if self._join.lacks_link and self._may_follow_tf:  # Most cells need no moving link.
+    def watch(self, frame: Frame) -> None:
+        """See what a frame has got from the join."""
+        if self.join.lacks_link and self._may_follow_tf:  # Most cells need no moving link.
             self._may_follow_tf = False
-            self._subscribe(TF_MESSAGE, "/tf", TF_QOS, self._on_tf)
+            listen_to_tf(self._node, "/tf", self.join.buffer)
         if frame.depth is not None:
             self._paired_at = time.monotonic()
         elif not frame.fault and time.monotonic() - self._paired_at > SILENCE:
             text = f"no image on {self._topic} has the poses' stamps, so they go unchecked"
             self._node.get_logger().warning(text, throttle_duration_sec=60.0)
+
+    def _on_info(self, message: Any) -> None:
+        self.join.lens = lens_of(message, self._topic)
+
+    def _on_image(self, kind: str, message: Any) -> None:
+        decode = cache(partial(DECODERS["image"][kind], message))
+        self.join.shots.append(Shot(stamp_of(message.header), message.header.frame_id, decode))

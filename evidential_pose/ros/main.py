@@ -25,19 +25,15 @@ def main() -> int:
 def _serve(signals: list[int]) -> None:
     # Numba loads SciPy if it is there, which costs 30 MB and serves none of our kernels.
     sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
-    from rclpy.executors import SingleThreadedExecutor
-
     from evidential_pose.ros.node import EvidentialPoseNode
     from evidential_pose.ros.runtime import ros_context
 
     with ros_context(sys.argv):
         node = EvidentialPoseNode()
-        executor = SingleThreadedExecutor()
-        executor.add_node(node)
         try:
             while not signals and node.context.ok():  # The heartbeat wakes this loop.
                 try:
-                    executor.spin_once()
+                    node.spin_once()
                 except Exception as error:  # Even rclpy's own services raise on a bad request.
                     node.survive(error)
         finally:

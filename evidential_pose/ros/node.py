@@ -3,9 +3,9 @@
 import time
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from rcl_interfaces.msg import SetParametersResult
-from rclpy.clock import Clock, ClockType
 from rclpy.node import Node
 from rclpy.parameter import Parameter
 
@@ -21,11 +21,12 @@ from evidential_pose.predictor import Predictor
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.ros.channel import Channel
 from evidential_pose.ros.depth import Meshes
+from evidential_pose.ros.executor import Executor
 from evidential_pose.ros.inputs import Inputs
 from evidential_pose.ros.objects import Seen
-from evidential_pose.ros.outputs import OUTPUT_DEPTH, Outputs, flags_up
+from evidential_pose.ros.outputs import Outputs, flags_up
 from evidential_pose.ros.parameters import declare_fixed, declare_settings, with_parameters
-from evidential_pose.ros.runtime import HEARTBEAT, is_installed, lean_publisher
+from evidential_pose.ros.runtime import HEARTBEAT, advertise, is_installed
 from evidential_pose.ros.state_file import StateFile
 
 
@@ -34,10 +35,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("evidential_pose")
-        names = self._object_names()
-        has_planar = declare_fixed(
-            self, "planar_output", False, "Make the outputs fit a planar filter."
-        )
+        meaning = "Several objects of one array, joined by commas: each an id, a class or CLASS_N."
+        names = declare_fixed(self, "object_names", "", meaning).replace(",", " ").split()
+        has_planar = declare_fixed(self, "planar_output", False, "Fit the outputs to a 2D filter.")
         tf_child = declare_fixed(self, "tf_child", "", "Accepted poses go on /tf by this name.")
         outputs = [Outputs(self, name, has_planar, tf_child.lstrip("/")) for name in names or [""]]
         if len({one.prefix for one in outputs}) < len(outputs):
@@ -49,9 +49,7 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         path = declare_fixed(self, "model", "", "A file that `train` wrote, or `untrained`.")
         device = declare_fixed(self, "device", "auto", "auto, cpu or cuda.")
         if not path:
-            raise SettingsError(
-                "no model is set; start with `-p model:=FILE` or `model:=untrained`"
-            )
+            raise SettingsError("no model is set; give `-p model:=FILE` or `model:=untrained`")
         settings, domain = declare_settings(self), self.context.get_domain_id()
         state_files = [StateFile(one.full_name, domain, settings.latch) for one in outputs]
         if any(state_file.kept.switched_on for state_file in state_files):
@@ -63,34 +61,37 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         except ModelError as error:
             raise ModelError(f"{path}: {error}") from error
         inputs, meshes = model.manifest.inputs, Meshes(self, first)
-        self._inputs = Inputs(self, inputs, names, bool(meshes), self._on_frames, self._on_missed)
-        predictors = [meshes.predictor_for(name) for name in names or [self._inputs.target]]
-        if taken := {one.tf_child for one in outputs} & {
-            inputs.frame_id or None,
-            *self._inputs.frames_read,
-        }:
+        self._inputs = Inputs(self, inputs, names, bool(meshes))
+        predictors = map(meshes.predictor_for, names or [self._inputs.selectors["pose"]])
+        frames = {inputs.frame_id or None, *self._inputs.frames_read}
+        if taken := frames & {one.tf_child for one in outputs}:
             raise SettingsError(f"tf_child cannot be {taken.pop()}, which is a frame of the input")
-        self._objects = None
-        if is_installed(DETECTIONS):
-            self._objects = lean_publisher(self, DETECTIONS, "~/objects", OUTPUT_DEPTH)
+        self._objects: Any = is_installed(DETECTIONS) and advertise(self, DETECTIONS, "~/objects")
         self._channels = [
             Channel(self, *parts, meshes, self._inputs, partial(self._inputs.reset, slot))
             for slot, parts in enumerate(zip(outputs, predictors, state_files, strict=True))
         ]
-
         self.add_on_set_parameters_callback(self._on_parameters)
-        # A ROS-time timer would stall with /clock, and leave the flag down over a dead input.
-        self.create_timer(
-            HEARTBEAT, self._on_heartbeat, clock=Clock(clock_type=ClockType.STEADY_TIME)
-        )
+        self._executor = Executor(self)
         self._on_heartbeat()
         for caveat in first.model.manifest.summary.caveats:
             self.get_logger().warning(CAVEATS[caveat])
         self.get_logger().info(f"serving {path} on {first.engine.device}")
 
-    def _object_names(self) -> list[str]:
-        meaning = "Several objects of one array, joined by commas: each an id, a class or CLASS_N."
-        return declare_fixed(self, "object_names", "", meaning).replace(",", " ").split()
+    def spin_once(self) -> None:
+        """Wait for input until the heartbeat is due. Requests come after a backlog, or with a beat.
+
+        That is in real time, since /clock may stall and leave the flag down over a dead input.
+        """
+        now_ns = time.monotonic_ns()
+        left = self._next_beat - now_ns / NS_PER_SECOND
+        is_busy = self._executor.take(left)
+        for frames, seen in self._inputs.frames(now_ns):
+            self._on_frames(frames, seen)
+        if left <= 0:
+            self._on_heartbeat()
+        if left <= 0 or not is_busy:
+            self._executor.answer()
 
     def survive(self, error: Exception) -> Reason:
         """Raise every flag for an error that nothing expected, and say what it was."""
@@ -110,12 +111,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
     def _on_frames(self, frames: Sequence[Frame], seen: Sequence[Seen] | None) -> None:
         """Take one message's frames, one for each name, and its detections if it is an array."""
         start, lead, first = time.monotonic(), frames[0], self._channels[0]
-        pairs = [
-            (c, frame) for c, frame in zip(self._channels, frames, strict=True) if c.wants(frame)
-        ]
-        topic = self._objects
-        is_heard = bool(seen is not None and topic and topic.get_subscription_count())
-        first.objects.is_wanted |= is_heard
+        pairs = [pair for pair in zip(self._channels, frames, strict=True) if pair[0].wants(lead)]
+        is_heard = seen is not None and self._objects and self._objects.get_subscription_count()
+        first.objects.is_wanted |= bool(is_heard)
         try:
             now_ns = self.get_clock().now().nanoseconds
             waited = start - lead.sent_ns / NS_PER_SECOND
@@ -127,9 +125,9 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
             estimates = [Estimate(frame.stamp_ns, 1.0, fault) for _, frame in pairs]
         for (channel, _), estimate in zip(pairs, estimates, strict=True):
             channel.publish(estimate, lead.sent_ns, time.monotonic() - start)
-        if pairs and topic and is_heard:
+        if pairs and is_heard:
             frame_id = lead.fixed_frame_id or lead.frame_id
-            topic.publish(detections(lead.stamp_ns, frame_id, self._tracked()))
+            self._objects.publish(detections(lead.stamp_ns, frame_id, self._tracked()))
 
     def _tracked(self) -> list[Tracked]:
         if not self._channels[0].outputs.name:
@@ -139,17 +137,11 @@ class EvidentialPoseNode(Node):  # type: ignore[misc]
         ]
         return [one for one in named if one.estimate.pose is not None]
 
-    def _on_missed(self, messages: int) -> None:
-        for channel in self._channels:
-            channel.diagnostics.count_missed(messages)
-
     def _on_heartbeat(self) -> None:
-        self._inputs.tick()
-        delay = self._inputs.delay()
+        self._next_beat = time.monotonic() + HEARTBEAT
         for channel in self._channels:
-            channel.predictor.supervisor.freshness.configure(delay=delay)
-            channel.objects.allow(delay)
             channel.beat()
+        self._inputs.follow_publishers()
 
     def _on_parameters(self, parameters: list[Parameter]) -> SetParametersResult:
         try:

@@ -1,6 +1,6 @@
 """Takeover settings as ROS parameters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from rcl_interfaces.msg import ParameterDescriptor
@@ -10,7 +10,7 @@ from rclpy.parameter import Parameter
 
 from evidential_pose.errors import SettingsError
 from evidential_pose.messages.decoders import split_source
-from evidential_pose.settings import TakeoverSettings, Tolerance
+from evidential_pose.settings import TakeoverSettings
 
 ValueT = TypeVar("ValueT", str, bool)
 
@@ -76,18 +76,6 @@ def asked(messages: Iterable[Any]) -> dict[str, Any]:
         return {p.name: _plain(p.value) for p in map(Parameter.from_parameter_msg, messages)}
     except (TypeError, ValueError) as error:
         raise SettingsError(f"a parameter cannot be read: {error}") from error
-
-
-def asked_tolerance(settings: TakeoverSettings, values: Mapping[str, Any]) -> Tolerance:
-    """Return the tolerance in force, as changed by values named `tolerance.NAME`."""
-    return settings.tolerance.updated({n.removeprefix("tolerance."): v for n, v in values.items()})
-
-
-def asked_seconds(values: Mapping[str, Any]) -> float:
-    """Return the one value, which is named `seconds`."""
-    if list(values) != ["seconds"] or not isinstance(values["seconds"], int | float):
-        raise SettingsError("give one number, named seconds")
-    return float(values["seconds"])
 
 
 def _plain(value: Any) -> Any:

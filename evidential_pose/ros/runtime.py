@@ -1,35 +1,36 @@
-"""Start and stop rclpy, and hide what differs between its releases."""
+"""Start and stop rclpy, and open topics."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 from importlib import import_module
-from typing import Any, cast
+from typing import Any
 
 import rclpy
 from rclpy.exceptions import NameValidationException, ParameterException
 from rclpy.node import Node
 from rclpy.publisher import Publisher
-from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile
+from rclpy.qos import DurabilityPolicy, QoSPolicyKind, QoSProfile, ReliabilityPolicy
 from rclpy.qos_overriding_options import QoSOverridingOptions
 from rclpy.signals import SignalHandlerOptions
 from rclpy.subscription import Subscription
 
 from evidential_pose.errors import RosError, SettingsError
 from evidential_pose.geometry.tf import TransformBuffer
-from evidential_pose.messages.transforms import TF_MESSAGE, StaticLinks, static_topics
+from evidential_pose.messages.transforms import (
+    TF_MESSAGE,
+    StaticLinks,
+    static_topics,
+    transforms_of,
+)
 
-try:
-    from rclpy.event_handler import PublisherEventCallbacks
-except ImportError:  # Humble.
-    from rclpy.qos_event import PublisherEventCallbacks
-
-HAS_INFO = hasattr(Subscription, "CallbackType")
-"""Whether a callback can be told a message's times. On Humble it cannot."""
 HEARTBEAT = 0.1
+OUTPUT = QoSProfile(depth=100)
 LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 STATIC = QoSProfile(depth=100, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+FAST = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
+"""A second of a fast arm's poses, so that none is lost while the node is busy."""
 OVERRIDABLE = QoSOverridingOptions(
     [QoSPolicyKind[name] for name in ("HISTORY", "DEPTH", "RELIABILITY", "DURABILITY")]
 )
@@ -57,16 +58,6 @@ def message_class(name: str) -> Any:
         raise RosError(f"the message type {name} is not installed; install its package") from error
 
 
-@contextmanager
-def _overridable(topic: str, qos: QoSProfile | int) -> Iterator[dict[str, Any]]:
-    """Yield the options that obey `qos_overrides.*`. rclpy writes those into the profile."""
-    profile = QoSProfile(depth=qos) if isinstance(qos, int) else copy(qos)
-    try:
-        yield {"qos_profile": profile, "qos_overriding_options": OVERRIDABLE}
-    except (RuntimeError, ValueError, ParameterException, NameValidationException) as error:
-        raise SettingsError(f"cannot open {topic}: {' '.join(str(error).split())}") from error
-
-
 def is_installed(name: str) -> bool:
     """Say whether a message type is."""
     with suppress(RosError):
@@ -74,24 +65,62 @@ def is_installed(name: str) -> bool:
     return False
 
 
-def lean_publisher(node: Node, kind: str, topic: str, qos: QoSProfile | int) -> Publisher:
-    """Return a publisher without rclpy's default event handlers, which every spin would poll."""
-    events = PublisherEventCallbacks(use_default_callbacks=False)
-    with _overridable(topic, qos) as options:
-        return node.create_publisher(message_class(kind), topic, event_callbacks=events, **options)
+def _opened(create: Callable[..., Any], kind: str, topic: str, qos: QoSProfile, **more: Any) -> Any:
+    """rclpy writes `qos_overrides.*` into the profile, so it gets a copy."""
+    more |= {"qos_profile": copy(qos), "qos_overriding_options": OVERRIDABLE}
+    try:
+        return create(message_class(kind), topic, **more)
+    except (RuntimeError, ValueError, ParameterException, NameValidationException) as error:
+        raise SettingsError(f"cannot open {topic}: {' '.join(str(error).split())}") from error
+
+
+def advertise(node: Node, kind: str, topic: str, qos: QoSProfile = OUTPUT) -> Publisher:
+    """Return a publisher that obeys `qos_overrides.*`."""
+    return _opened(node.create_publisher, kind, topic, qos)
 
 
 def subscribe(
-    node: Node,
-    kind: str,
-    topic: str,
-    qos: QoSProfile,
-    receive: Callable[[Any, dict[str, Any]], None],
+    node: Node, kind: str, topic: str, qos: QoSProfile, callback: Callable[..., None]
 ) -> Subscription:
-    """Subscribe with a callback that takes a message and its info, which may be empty."""
-    callback = receive if HAS_INFO else lambda message: receive(message, {})
-    with _overridable(topic, qos) as options:
-        return node.create_subscription(message_class(kind), topic, callback, **options)
+    """Return a subscription that obeys `qos_overrides.*`."""
+    return _opened(node.create_subscription, kind, topic, qos, callback=callback)
+
+
+class Listener:
+    """A subscription that can change its type. `callback_for` has None for one it cannot take."""
+
+    def __init__(
+        self,
+        node: Node,
+        kind: str,
+        topic: str,
+        qos: QoSProfile,
+        callback_for: Callable[[str], Callable[..., None] | None],
+    ) -> None:
+        self._node, self.topic, self._qos, self._callback_for = node, topic, qos, callback_for
+        if not (callback := callback_for(kind)):
+            raise SettingsError(f"{topic} cannot be a {kind}; remap it, or set feature_fields")
+        self._kind, self._subscription = kind, subscribe(node, kind, topic, qos, callback)
+
+    def follow(self) -> None:
+        """Switch to another usable type, if only that is being published."""
+        offered = {one.topic_type for one in self._node.get_publishers_info_by_topic(self.topic)}
+        for kind in [] if self._kind in offered else sorted(filter(is_installed, offered)):
+            if callback := self._callback_for(kind):
+                self._node.destroy_subscription(self._subscription)
+                self._subscription = subscribe(self._node, kind, self.topic, self._qos, callback)
+                self._kind = kind
+                return
+
+
+def listen_to_tf(node: Node, topic: str, buffer: TransformBuffer) -> None:
+    """Follow the moving links of a /tf topic."""
+
+    def feed(message: Any) -> None:
+        for transform in transforms_of(message, static=False):
+            buffer.add(transform)
+
+    subscribe(node, TF_MESSAGE, topic, FAST, feed)
 
 
 def listen_to_static(node: Node, topic: str, buffer: TransformBuffer) -> None:
@@ -100,14 +129,3 @@ def listen_to_static(node: Node, topic: str, buffer: TransformBuffer) -> None:
     for index, name in enumerate(static_topics(node.resolve_topic_name(topic))):
         receive = partial(links.add, not index)
         node.create_subscription(message_class(TF_MESSAGE), name, receive, STATIC)
-
-
-def take(subscription: Any) -> tuple[Any, dict[str, Any]] | None:
-    """Return a waiting message and its info, without a round through the executor.
-
-    This is the one call outside rclpy's documented API. Every release's executor makes it, and on
-    Humble nothing else tells how long a message has waited.
-    """
-    with subscription.handle:
-        taken = subscription.handle.take_message(subscription.msg_type, False)
-    return cast("tuple[Any, dict[str, Any]] | None", taken)

@@ -12,15 +12,8 @@ from evidential_pose.arrays import Floats
 from evidential_pose.geometry import poses
 from evidential_pose.messages.decoders import ODOMETRY
 from evidential_pose.messages.parts import pose_part
-from evidential_pose.ros.parameters import declare_source
 from evidential_pose.ros.runtime import subscribe
 from evidential_pose.takeover.freshness import LEAST_TIMEOUT
-
-
-def travel_input(node: Node) -> "Travel | None":
-    """Return the input, if its topic is named."""
-    source = declare_source(node, "odometry")
-    return Travel(node, source.topic) if source.is_named else None
 
 
 class Travel:
@@ -43,7 +36,7 @@ class Travel:
     def _is_live(self) -> bool:
         return time.monotonic() - self._heard < LEAST_TIMEOUT
 
-    def _add(self, message: Any, _: Any) -> None:
+    def _add(self, message: Any) -> None:
         self._latest, self._heard = np.array(pose_part(message).values), time.monotonic()
         moved = np.linalg.norm(poses.error(self._latest, self._start).reshape(2, 3), axis=1)
         self._furthest = np.maximum(self._furthest, moved)  # NaN stays, and is within nothing.

@@ -1,9 +1,11 @@
+import bags
 import numpy as np
 import pytest
 
 from evidential_pose import Estimate
 from evidential_pose.messages import cdr
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
+from evidential_pose.messages.parts import pose_part, raw_pose_parts
 
 pytestmark = pytest.mark.ros
 
@@ -27,6 +29,15 @@ def test_rclpy_reads_what_we_serialise(frame_id):
         assert (header.stamp.sec, header.stamp.nanosec, header.frame_id) == (12, 345, frame_id)
         assert [p.x, p.y, p.z, q.x, q.y, q.z, q.w] == pose.tolist()
         assert message.pose.covariance.tolist() == matrix.ravel().tolist()
+
+
+@pytest.mark.parametrize("is_little", [True, False])
+@pytest.mark.parametrize("frame_id", ["a" * length for length in range(9)] + ["kaméra"])
+def test_we_read_a_raw_pose_as_rosbags_writes_it(frame_id, is_little):
+    header, pose = bags.header(12_000_000_345, frame_id), bags.pose(np.arange(7.0))
+    message = bags.make("geometry_msgs/PoseStamped", header, pose)
+    data = bags.STORE.serialize_cdr(message, message.__msgtype__, little_endian=is_little)
+    assert raw_pose_parts(bytes(data)) == [pose_part(message)]
 
 
 def test_numpy_values_arrive_whole():
