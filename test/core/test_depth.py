@@ -72,14 +72,14 @@ def test_a_part_is_found_at_any_size_and_noise(scale, noise):
 @pytest.mark.parametrize("noise", [0.004, 0.016])
 def test_the_noise_is_read_from_the_image(noise):
     pose, depth = pose_in(TRUTH), seen(posed(BOX, TRUTH), noise=noise)
-    image = depth_image(depth, CAMERA_MATRIX, depth.copy())
+    image = depth_image(depth, CAMERA_MATRIX)
     found = noise_at(image, view_of(sample_surface(BOX), pose, 20).surface, pose, 6.0)
     assert found == pytest.approx(noise * TRUTH[2] ** 2, rel=0.3)
 
 
 def test_the_information_is_the_derivative_of_the_pull():
     depth = render(np.concatenate([WALL, posed(BOX, TRUTH)]))
-    image, part = depth_image(depth, CAMERA_MATRIX, depth.copy()), sample_surface(BOX)
+    image, part = depth_image(depth, CAMERA_MATRIX), sample_surface(BOX)
     view = view_of(part, pose_in(TRUTH), 20)
     off_edges = (SIDES / 2 - np.abs(view.surface[:, :3]) > 0.012).sum(1) == 2
     view = view._replace(surface=view.surface[off_edges])
@@ -136,6 +136,13 @@ def test_frames_origins_and_units_do_not_matter():
     assert moved.bias.diagonal() == pytest.approx((maps @ plain.bias @ maps.T).diagonal(), 0.1)
     in_part = (moved.points - moved.pose[:3]) @ poses.matrices(moved.pose) + offset[:3]
     assert np.abs(2 * in_part / SIDES).max(1) == pytest.approx(1)
+
+
+def test_an_image_of_any_layout_needs_no_kernel_of_its_own():
+    frozen = np.frombuffer(DEPTH.tobytes(), np.float32).reshape(DEPTH.shape)
+    for depth in (frozen, np.asfortranarray(DEPTH), np.float64(DEPTH), np.uint16(1000 * DEPTH)):
+        assert_finds(FIT.fit(GIVEN, PRIOR, depth, CAMERA_MATRIX))
+    assert len(align.refine.signatures) == 1
 
 
 def test_a_part_that_is_half_hidden_is_found_and_one_that_is_hidden_falls_back():

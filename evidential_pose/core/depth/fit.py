@@ -1,21 +1,15 @@
 """Fit a mesh to a depth image, and say whether that confirms an estimator's pose."""
 
 import math
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from evidential_pose.arrays import Floats, Ints, Singles
-from evidential_pose.core.depth.align import (
-    SUPPORTED,
-    SURFACE_PATCHES,
-    Alignment,
-    Match,
-    Scene,
-    refine,
-)
+from evidential_pose.arrays import Floats, Ints
+from evidential_pose.core.depth.align import SUPPORTED, SURFACE_PATCHES, Alignment, Scene, refine
 from evidential_pose.core.depth.fusion import Posterior, fuse, measured
 from evidential_pose.core.depth.image import DepthImage, depth_image, noise_at
 from evidential_pose.core.depth.mesh import sample_surface
@@ -48,7 +42,7 @@ SPECKLES = 3
 SPARSE, COARSE, FINE = 7, 9, 20
 """Cells along a view's side: for the search, for each start, and for the last steps."""
 STARTS, CLEAR = 4, SURFACE_PATCHES / 2
-"""How many positions the search offers, and the score after which no other is tried."""
+"""How many positions the search offers, and the score of a fit that ends it."""
 MIN_SUPPORT, MAX_MISMATCH, MIN_EDGES, MIN_RELIEF = 0.25, 0.15, 0.4, 2.5
 """To recognise a part: shares of its surface, of that support and of its outline, and stds."""
 USUAL_WEIGHT = 0.85
@@ -109,8 +103,9 @@ def _matrix(pose: Pose) -> Floats:
     return matrix
 
 
-def _mismatch(match: Match) -> float:
+def _mismatch(found: Alignment) -> float:
     """Return the surface that speaks against a pose, as a share of that which speaks for it."""
+    match = found.match
     supported, _, seen_through, _ = _shares(match.states)
     # Sensors round edges off, so a little is always seen through. Little is ever just in front.
     against = seen_through / 2 + 2 * match.grazed
@@ -120,7 +115,7 @@ def _mismatch(match: Match) -> float:
 
 def _is_recognised(found: Alignment, noise: float) -> bool:
     """A flat face fits any table, so the part must also show its outline or its relief."""
-    if found.score < 0 or _mismatch(found.match) + found.match.overrun > MAX_MISMATCH:
+    if found.score < 0 or _mismatch(found) + found.match.overrun > MAX_MISMATCH:
         return False
     if found.match.edges > MIN_EDGES:
         return True
@@ -132,32 +127,42 @@ def _is_recognised(found: Alignment, noise: float) -> bool:
 def _is_refuted(given: Alignment, best: Alignment, distance: float) -> bool:
     """Say whether the sensor sees through the given pose, and no small step puts that right."""
     _, _, seen_through, missing = _shares(given.match.states)
-    if distance < NEAR and _mismatch(best.match) < MAX_MISMATCH:
+    if distance < NEAR and _mismatch(best) < MAX_MISMATCH:
         return False
     return bool(seen_through > max(2 * MAX_MISMATCH, missing))  # Glass gives mostly holes.
 
 
 def _best(scene: Scene, prior: Floats) -> Alignment:
-    """Refine the search's best positions and the given one roughly, then the likeliest well."""
+    """Refine one start after another roughly until the part shows, then the likeliest well."""
     given, std, size = scene.given, scene.std, scene.part.size
     cell = max(CAPTURE * size, std)
     across = max(3 * math.sqrt(min(prior[0, 0], prior[1, 1])), size / 2)
     along = max(4 * math.sqrt(prior[2, 2]), size)
     view = view_of(scene.part, given, SPARSE)
-    positions = search(scene.image, view, given, across, along, cell, STARTS).tolist()
-    first, *others = [(tuple(position), given[1]) for position in positions]
     rough: list[Alignment] = []
-    for start in (first, given, *others):
-        if any(math.dist(start[0], found.pose[0]) < 2 * cell for found in rough):
-            continue
+
+    def searched(sideways: float, count: int) -> list[Pose]:
+        positions = search(scene.image, view, given, sideways, along, cell, count).tolist()
+        return [(tuple(position), given[1]) for position in positions]
+
+    def starts() -> Iterator[Pose]:
+        yield from searched(cell, 1)  # Most estimators are off only along the ray.
+        first, *others = searched(across, STARTS)
+        for start in (first, given, *others):
+            if all(math.dist(start[0], found.pose[0]) >= 2 * cell for found in rough):
+                yield start
+        # A large rotation takes more steps than one refinement has.
+        yield from [found.pose for found in sorted(rough, key=lambda found: -found.score)[:2]]
+
+    for start in starts():
         rough.append(refine(scene, start, cell, 1.3 * std, COARSE, 7))
-        if rough[-1].score > CLEAR:
+        if rough[-1].score > CLEAR and _is_recognised(rough[-1], std):
             break
     return refine(scene, max(rough, key=lambda found: found.score).pose, 1.5 * std, std, FINE, 3)
 
 
 class DepthFit:
-    """The fit of one part. It keeps nothing between looks but a buffer, so it serves one thread."""
+    """The fit of one part. It keeps nothing between looks."""
 
     def __init__(self, triangles: Floats, tails: Predictive = TAILS) -> None:
         """Take `load_mesh`'s triangles, and the tails that the model's covariances stand for."""
@@ -165,7 +170,6 @@ class DepthFit:
         self.sensor_bias = TakeoverSettings().depth_bias
         self._T_part_centre: Pose = (vector_at(self._part.centre, 0), NO_ROTATION)
         self._T_centre_part = inverse(self._T_part_centre)
-        self._spare: Singles = np.empty((0, 0), np.float32)
 
     def fit(
         self,
@@ -176,8 +180,8 @@ class DepthFit:
         T_depth_parent: ArrayLike = poses.IDENTITY,
     ) -> Fit:
         """Check a (7,) pose, with its positive definite covariance along its parent's axes."""
-        image = depth_image(depth, camera_matrix, self._spare)
-        self._spare, row = image.metres, np.array(pose, np.float64).reshape(7)
+        image = depth_image(depth, camera_matrix)
+        row = np.array(pose, np.float64).reshape(7)
         to_camera = pose_in(np.array(T_depth_parent, np.float64).reshape(7))
         to_parent, in_camera = inverse(to_camera), compose(to_camera, pose_in(row))
         centre = compose(in_camera, self._T_part_centre)
@@ -215,11 +219,8 @@ class DepthFit:
 
     def warm_up(self) -> None:
         """Load the kernels, with a look at a wall."""
-        pose, wall = (
-            [*([0, 0, 1 + self._part.size] - self._part.centre), 0, 0, 0, 1],
-            np.ones((9, 9)),
-        )
-        self.fit(pose, 1e-4 * np.eye(6), wall, [[9, 0, 4], [0, 9, 4], [0, 0, 1]])
+        pose = [*([0, 0, 1 + self._part.size] - self._part.centre), 0, 0, 0, 1]
+        self.fit(pose, 1e-4 * np.eye(6), np.ones((9, 9)), [[9, 0, 4], [0, 9, 4], [0, 0, 1]])
 
     def _error_map(self, to_camera: Pose, centre: Pose) -> Floats:
         """Map an error of the origin along the parent's axes to the centre's along the camera's."""

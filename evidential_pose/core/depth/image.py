@@ -17,20 +17,23 @@ EDGE_STEPS = 7
 
 
 class DepthImage(NamedTuple):
-    """Metres along the optical axis, and a pinhole in pixels."""
+    """Depth along the optical axis, and a pinhole in pixels.
+
+    One of the arrays is empty. So one kernel serves both types, and no image is converted.
+    """
 
     metres: Singles
+    millimetres: NDArray[np.uint16]
+    height: int
+    width: int
     fx: float
     fy: float
     cx: float
     cy: float
 
 
-def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike | None, spare: Singles) -> DepthImage:
-    """Validate (height, width) uint16 millimetres or float metres, and their 3x3 matrix.
-
-    The metres go into `spare` if it has their shape: fresh memory takes as long as a fit.
-    """
+def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike | None) -> DepthImage:
+    """Validate (height, width) uint16 millimetres or float metres, and their 3x3 matrix."""
     is_millimetres = depth.dtype.kind == "u" and depth.dtype.itemsize == 2
     is_depth = is_millimetres or depth.dtype.kind == "f"
     if not is_depth or depth.ndim != 2 or not 0 < depth.size <= MAX_IMAGE_PIXELS:
@@ -47,9 +50,12 @@ def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike | None, spare: Sin
             f"camera_matrix has its centre at ({cx:g}, {cy:g}), outside the {width}x{height} "
             "depth image; give the depth image's own intrinsics"
         )
-    metres = spare if spare.shape == depth.shape else np.empty(depth.shape, np.float32)
-    np.multiply(depth, np.float32(0.001 if is_millimetres else 1), out=metres)
-    return DepthImage(metres, fx, fy, cx, cy)
+    metres, millimetres = np.empty((0, 0), np.float32), np.empty((0, 0), np.uint16)
+    if is_millimetres:
+        millimetres = np.require(depth, np.uint16, "CWA")  # Numba tells other layouts apart.
+    else:
+        metres = np.require(depth, np.float32, "CWA")
+    return DepthImage(metres, millimetres, height, width, fx, fy, cx, cy)
 
 
 @kernel
@@ -62,11 +68,9 @@ def pixel_of(image: DepthImage, point: Vector) -> tuple[float, float]:
 @kernel
 def depth_at(image: DepthImage, u: float, v: float) -> float:
     """Return the nearest pixel's metres, or NaN where there are none. No other code indexes it."""
-    height, width = image.metres.shape
-    inside = (u > -0.5) & (u < width - 0.5) & (v > -0.5) & (v < height - 0.5)
-    metres = image.metres[
-        np.uint32(v + 0.5 if inside else 0.0), np.uint32(u + 0.5 if inside else 0.0)
-    ]
+    inside = (u > -0.5) & (u < image.width - 0.5) & (v > -0.5) & (v < image.height - 0.5)
+    pixel = np.uint32(v + 0.5 if inside else 0.0), np.uint32(u + 0.5 if inside else 0.0)
+    metres = image.metres[pixel] if len(image.metres) else 0.001 * image.millimetres[pixel]
     return float(metres) if inside & (metres > 0) & (metres < math.inf) else math.nan
 
 
@@ -115,7 +119,7 @@ def edge_near(
         if not math.isnan(behind):
             last, last_behind = k * stride, behind
     u, v = pixel_of(image, added(point, outward, reach))
-    in_image = 0 < u < image.metres.shape[1] - 1 and 0 < v < image.metres.shape[0] - 1
+    in_image = 0 < u < image.width - 1 and 0 < v < image.height - 1
     is_edge = in_image and last < reach - stride and -step - size / 3 < last_behind <= step
     return last + stride / 2 if is_edge else math.nan, reach
 
