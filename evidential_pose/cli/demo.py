@@ -2,8 +2,7 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import trimesh
@@ -18,9 +17,8 @@ from evidential_pose.simulation import cell
 from evidential_pose.simulation.box import TOPICS
 
 TRAINING, SCORED, PARTS, RATE = range(60), range(100, 112), range(1000, 1100), 10.0
-WARM_UP = (
-    "import sys, evidential_pose as ep; ep.Predictor(ep.load_model('untrained'), mesh=sys.argv[1])"
-)
+COMPILE = """import sys, evidential_pose as ep
+ep.Predictor(ep.load_model("untrained")).with_mesh(sys.argv[1])"""
 
 
 def run_demo(folder: Path) -> None:
@@ -33,40 +31,27 @@ def run_demo(folder: Path) -> None:
         raise OutputError(f"cannot write to {folder}: {error.strerror}") from error
     print("All of this demo is simulated: a wrist camera looks at one new box after another, and")
     print("from some views its estimator is steadily wrong. A grasp may be 15 mm and 0.15 rad off.")
-    # A first run compiles the node's kernels meanwhile, on another core.
-    with subprocess.Popen([sys.executable, "-c", WARM_UP, mesh]):
-        model = _trained(folder)
+    # On another core, a first run compiles the kernels in the order in which they are needed.
+    with subprocess.Popen([sys.executable, "-c", COMPILE, mesh]):
+        print(f"1. Recording {len(TRAINING)} looks with a reference, and training.", flush=True)
+        bags = {seed: folder / f"bags/simulated_{seed}.mcap" for seed in (*TRAINING, *SCORED)}
+        for seed, bag in bags.items():
+            cell.record(seed, RATE).save(bag)
+        sources = Sources(camera=TOPICS["camera"])
+        model = api.train([bags[seed] for seed in TRAINING], sources=sources)
+        model.save(path := folder / "simulated.model")
+        evaluation = api.evaluate(model, [bags[seed] for seed in SCORED], cell.SETTINGS)
+        evaluation.save_report(folder / "simulated_report.html")
     how = "through the live node, over DDS" if ros_is_available() else f"WITHOUT the node: {NO_ROS}"
     print(f"2. Picking {len(PARTS)} new boxes {how}.", flush=True)
-    peers = {
-        "always grasp": cell.ScoreThreshold(0),
-        "a tuned threshold on the score": cell.ScoreThreshold.tuned(TRAINING, RATE),
-    }
-    tallies = {name: cell.run_cell(peer, PARTS, RATE) for name, peer in peers.items()}
-    for name, shape in (("evidential_pose", None), ("evidential_pose with depth", mesh)):
-        with _adviser(model, shape) as adviser:
-            tallies[name] = cell.run_cell(adviser, PARTS, RATE)
+    with _adviser(path, mesh) as ours:  # The node starts while the others pick.
+        tallies = cell.compare(ours, TRAINING, PARTS, RATE)
     print(f"The bags, the model and a report are in {folder}.\n\n{cell.table(tallies)}")
 
 
-def _trained(folder: Path) -> Path:
-    print(f"1. Recording {len(TRAINING)} short looks with a reference, and training.", flush=True)
-    bags = {seed: folder / f"bags/simulated_{seed}.mcap" for seed in (*TRAINING, *SCORED)}
-    for seed, bag in bags.items():
-        cell.record(seed, RATE).save(bag)
-    model = api.train([bags[seed] for seed in TRAINING], sources=Sources(camera=TOPICS["camera"]))
-    model.save(path := folder / "simulated.model")
-    evaluation = api.evaluate(model, [bags[seed] for seed in SCORED], cell.SETTINGS)
-    evaluation.save_report(folder / "simulated_report.html")
-    return path
-
-
-@contextmanager
-def _adviser(model: Path, mesh: Path | None) -> Iterator[cell.Adviser]:
+def _adviser(model: Path, mesh: Path) -> AbstractContextManager[cell.Adviser]:
     if not ros_is_available():
-        yield cell.Core(Predictor(load_model(model), cell.SETTINGS, mesh=mesh), bool(mesh))
-        return
+        return nullcontext(cell.Core(Predictor(load_model(model), cell.SETTINGS, mesh=mesh)))
     from evidential_pose.ros.live_cell import live_node
 
-    with live_node(model, mesh) as node:
-        yield node
+    return live_node(model, mesh)

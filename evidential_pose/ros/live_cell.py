@@ -1,5 +1,6 @@
 """Start the real node in its own process, and let the simulated cell's planner ask it."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,9 +12,9 @@ from typing import Any
 
 import numpy as np
 import rclpy
-from rclpy.executors import SingleThreadedExecutor
+from rclpy.node import Node
+from rclpy.time import Time
 
-from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import RosError
 from evidential_pose.frames import Frame
 from evidential_pose.messages import cdr
@@ -21,41 +22,31 @@ from evidential_pose.messages.images import CAMERA_INFO
 from evidential_pose.messages.parts import stamp_of
 from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.ros.client import PlannerClient
+from evidential_pose.ros.executor import Executor
 from evidential_pose.ros.isolation import isolate
-from evidential_pose.ros.runtime import message_class, ros_context
+from evidential_pose.ros.runtime import OUTPUT, advertise, message_class, ros_context, subscribe
 from evidential_pose.simulation.cell import IMAGE_SHAPE, LENS, TOLERANCE, Advice, Scene
 
 START_TIMEOUT = 180.0
-INPUTS = {"camera": POSE_STAMPED, "features": FLOAT64_ARRAY, "pose": POSE_STAMPED}
-DEPTH_INPUTS = {"camera_info": CAMERA_INFO, "depth": IMAGE}
+INPUTS = {"camera_info": CAMERA_INFO, "depth": IMAGE, "camera": POSE_STAMPED}
+INPUTS |= {"features": FLOAT64_ARRAY, "pose": POSE_STAMPED}
 
 
 class LiveNode:
     """Sends each frame over DDS and waits for its answer, which is faster than real time."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", has_depth: bool) -> None:
-        self.has_depth, self._answered_ns = has_depth, 0
-        node, self._executor = rclpy.create_node("pick_cell"), SingleThreadedExecutor()
-        kinds = (DEPTH_INPUTS if has_depth else {}) | INPUTS
-        self._inputs = {
-            n: node.create_publisher(message_class(k), f"input/{n}", 10) for n, k in kinds.items()
-        }
-        kind = message_class(cdr.POSE_WITH_COVARIANCE)
-        node.create_subscription(kind, "evidential_pose/pose", self._on_pose, 10)
-        self._executor.add_node(node)
-        self._client = PlannerClient(node)
-        deadline = time.monotonic() + START_TIMEOUT
-        while not self._is_answered(
-            Scene(0).look(START_TIMEOUT + time.monotonic() - deadline, has_depth), 0.5
-        ):
-            if process.poll() is not None or time.monotonic() > deadline:
-                raise RosError("the node did not come up; check that /dev/shm is writable")
-
-    def close(self) -> None:
-        """Stop listening."""
-        self._client.close()
+    def __init__(self, node: Node, client: PlannerClient, process: subprocess.Popen[bytes]) -> None:
+        self.has_depth, self._answered_ns = False, 0
+        self._client, self._process, self._executor = client, process, Executor(node)
+        self._inputs = {to: advertise(node, kind, f"input/{to}") for to, kind in INPUTS.items()}
+        subscribe(node, cdr.POSE_WITH_COVARIANCE, "evidential_pose/pose", OUTPUT, self._on_pose)
 
     def begin(self, scene: Scene) -> None:
+        for seconds in itertools.count(step=0.25):
+            if self._answered_ns or self._is_answered(Scene(0).look(seconds, True), 0.25):
+                break
+            if self._process.poll() is not None or seconds > START_TIMEOUT:
+                raise RosError("the node did not come up; check that /dev/shm is writable")
         self._client.reset(timeout=START_TIMEOUT)
 
     def advise(self, frame: Frame) -> Advice:
@@ -69,46 +60,34 @@ class LiveNode:
 
     def _is_answered(self, frame: Frame, timeout: float) -> bool:
         assert frame.camera and frame.features and frame.pose
+        inputs, stamp_ns = self._inputs, frame.stamp_ns
         if frame.depth is not None:
-            (height, width), data = IMAGE_SHAPE, np.asarray(frame.depth).tobytes()
-            info = message_class(CAMERA_INFO)(height=height, width=width, k=LENS.ravel().tolist())
-            image = message_class(IMAGE)(
-                height=height, width=width, encoding="16UC1", step=2 * width
-            )
-            image.data.frombytes(data)
-            for name, message in (("camera_info", info), ("depth", image)):
-                stamp, message.header.frame_id = message.header.stamp, frame.frame_id
-                stamp.sec, stamp.nanosec = divmod(frame.stamp_ns, NS_PER_SECOND)
-                self._inputs[name].publish(message)
-        self._inputs["camera"].publish(
-            cdr.header(frame.stamp_ns, "base_link") + cdr.doubles(frame.camera)
-        )
-        self._inputs["features"].publish(cdr.float64_array(frame.features))
-        self._inputs["pose"].publish(
-            cdr.header(frame.stamp_ns, frame.frame_id) + cdr.doubles(frame.pose)
-        )
+            height, width = IMAGE_SHAPE
+            size = {"height": height, "width": width}
+            image = message_class(IMAGE)(**size, encoding="16UC1", step=2 * width)
+            image.header.stamp = Time(nanoseconds=stamp_ns).to_msg()
+            image.data.frombytes(np.asarray(frame.depth).tobytes())
+            inputs["camera_info"].publish(message_class(CAMERA_INFO)(**size, k=LENS.ravel()))
+            inputs["depth"].publish(image)
+        inputs["camera"].publish(cdr.header(stamp_ns, "base_link") + cdr.doubles(frame.camera))
+        inputs["features"].publish(cdr.float64_array(frame.features))
+        inputs["pose"].publish(cdr.header(stamp_ns, frame.frame_id) + cdr.doubles(frame.pose))
         deadline = time.monotonic() + timeout
-        while self._answered_ns != frame.stamp_ns and time.monotonic() < deadline:
-            self._executor.spin_once(0.05)
+        while self._answered_ns != frame.stamp_ns and (left := deadline - time.monotonic()) > 0:
+            self._executor.take(left)
         return self._answered_ns == frame.stamp_ns
 
 
 @contextmanager
-def live_node(model: Path, mesh: Path | None) -> Iterator[LiveNode]:
-    """Serve a model, in a domain of its own."""
+def live_node(model: Path, mesh: Path) -> Iterator[LiveNode]:
+    """Serve a model with a mesh from its own folder, in a domain of its own."""
     isolate(os.environ)
-    command = [
-        sys.executable,
-        "-m",
-        "evidential_pose.ros.main",
-        "--ros-args",
-        "--log-level",
-        "error",
-    ]
-    command += ["-p", f"model:={model.name}", *(["-p", f"mesh:={mesh.name}"] if mesh else [])]
+    command = [sys.executable, "-m", "evidential_pose.ros.main", "--ros-args"]
+    command += ["--log-level", "fatal", "-p", f"model:={model.name}", "-p", f"mesh:={mesh.name}"]
     with ros_context(), subprocess.Popen(command, cwd=model.parent) as process:
         try:
-            with closing(LiveNode(process, bool(mesh))) as node:
-                yield node
+            node = rclpy.create_node("pick_cell", start_parameter_services=False)
+            with closing(PlannerClient(node)) as client:
+                yield LiveNode(node, client, process)
         finally:
             process.terminate()

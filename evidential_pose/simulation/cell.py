@@ -173,14 +173,11 @@ def run_cell(adviser: Adviser, seeds: range, rate: float, may_move: bool = True)
     for scene in map(Scene, seeds):
         adviser.begin(scene)
         seconds, way = 0.0, None
-        while (
-            advice := adviser.advise(scene.look(seconds, adviser.has_depth))
-        ).action == "look_again":
-            if seconds >= LONGEST_LOOK:
+        while True:
+            advice = adviser.advise(scene.look(seconds, adviser.has_depth))
+            if advice.action != "look_again" or seconds >= LONGEST_LOOK:
                 break
-            way = (
-                way if advice.move is None else advice.move
-            )  # The arm goes on until told otherwise.
+            way = way if advice.move is None else advice.move  # The arm goes on until told.
             if way is not None and may_move:
                 scene.move(way, 1 / rate)
             seconds += 1 / rate
@@ -191,6 +188,18 @@ def run_cell(adviser: Adviser, seeds: range, rate: float, may_move: bool = True)
         else:
             calls += 1
     return Tally(len(seeds), failed, calls, looking)
+
+
+def compare(ours: Adviser, tuning: range, seeds: range, rate: float) -> dict[str, Tally]:
+    """Let two peers pick the same boxes as an adviser that has the mesh, without and with depth."""
+    tuned = ScoreThreshold.tuned(tuning, rate)
+    tallies = {
+        "always grasp": run_cell(ScoreThreshold(0), seeds, rate),
+        "a tuned threshold on the score": run_cell(tuned, seeds, rate),
+    }
+    for name, ours.has_depth in (("evidential_pose", False), ("evidential_pose with depth", True)):
+        tallies[name] = run_cell(ours, seeds, rate)
+    return tallies
 
 
 def table(tallies: dict[str, Tally]) -> str:

@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import pytest
 import trimesh
+from numba import typeof
 from scipy.spatial.transform import Rotation
 
 from evidential_pose.core.depth import align
@@ -139,10 +140,11 @@ def test_frames_origins_and_units_do_not_matter():
 
 
 def test_an_image_of_any_layout_needs_no_kernel_of_its_own():
+    usual = typeof(depth_image(DEPTH, CAMERA_MATRIX))
     frozen = np.frombuffer(DEPTH.tobytes(), np.float32).reshape(DEPTH.shape)
     for depth in (frozen, np.asfortranarray(DEPTH), np.float64(DEPTH), np.uint16(1000 * DEPTH)):
         assert_finds(FIT.fit(GIVEN, PRIOR, depth, CAMERA_MATRIX))
-    assert len(align.refine.signatures) == 1
+        assert typeof(depth_image(depth, CAMERA_MATRIX)) == usual
 
 
 def test_a_part_that_is_half_hidden_is_found_and_one_that_is_hidden_falls_back():

@@ -1,7 +1,7 @@
 """A depth image, and what it says at a point of the part."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,8 +12,11 @@ from evidential_pose.geometry.rotations import Pose, Vector, added, rotate, vect
 from evidential_pose.kernels import kernel
 from evidential_pose.limits import MAX_IMAGE_PIXELS
 
+MILLIMETRE = np.float32(0.001)
 EDGE_STEPS = 7
 """To each side of the outline."""
+LAYOUT: Final = ("C_CONTIGUOUS", "WRITEABLE", "ALIGNED")
+"""Numba would compile the kernels anew for any other."""
 
 
 class DepthImage(NamedTuple):
@@ -52,9 +55,9 @@ def depth_image(depth: NDArray[Any], camera_matrix: ArrayLike | None) -> DepthIm
         )
     metres, millimetres = np.empty((0, 0), np.float32), np.empty((0, 0), np.uint16)
     if is_millimetres:
-        millimetres = np.require(depth, np.uint16, "CWA")  # Numba tells other layouts apart.
+        millimetres = np.require(depth, np.uint16, LAYOUT)
     else:
-        metres = np.require(depth, np.float32, "CWA")
+        metres = np.require(depth, np.float32, LAYOUT)
     return DepthImage(metres, millimetres, height, width, fx, fy, cx, cy)
 
 
@@ -70,7 +73,7 @@ def depth_at(image: DepthImage, u: float, v: float) -> float:
     """Return the nearest pixel's metres, or NaN where there are none. No other code indexes it."""
     inside = (u > -0.5) & (u < image.width - 0.5) & (v > -0.5) & (v < image.height - 0.5)
     pixel = np.uint32(v + 0.5 if inside else 0.0), np.uint32(u + 0.5 if inside else 0.0)
-    metres = image.metres[pixel] if len(image.metres) else 0.001 * image.millimetres[pixel]
+    metres = image.metres[pixel] if len(image.metres) else image.millimetres[pixel] * MILLIMETRE
     return float(metres) if inside & (metres > 0) & (metres < math.inf) else math.nan
 
 
