@@ -1,22 +1,33 @@
-"""The share of a core that one node takes for many objects in one PoseArray.
+"""The share of a core that one node takes for a bin of objects, seen from a wrist camera.
 
-    python benchmarks/objects.py MODEL [--objects 20] [--rate 30]
+    python benchmarks/objects.py MODEL [--objects 3 10 32 100] [--rate 30] [--named]
 
-Every object's pose and flag have a listener.
+The node finds the objects of a Detection3DArray itself, and `~/objects` and `~/status` have a
+listener; this needs vision_msgs. With `--named` they are in `object_names`, in a PoseArray, and
+every object's pose has a listener.
 """
 
 import argparse
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
 
+from evidential_pose.geometry import poses
+from evidential_pose.messages import cdr
+from evidential_pose.messages.detections import DETECTIONS, POSE_ARRAY
+from evidential_pose.messages.handoff import DIAGNOSTIC_ARRAY
+from evidential_pose.ros.executor import Executor
 from evidential_pose.ros.isolation import isolate
+from evidential_pose.ros.runtime import message_class
 
-SETTLE, SECONDS = 4.0, 10.0
+sys.path.append(str(Path(__file__).parents[1] / "test"))
+import bags
+from live import PoseStamped, live_node
+
+SETTLE, SECONDS = 1.0, 4.0
 
 
 def cpu_seconds(pid: int) -> float:
@@ -25,59 +36,57 @@ def cpu_seconds(pid: int) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def main() -> None:
-    """Print the node's load, and how many poses it answered."""
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("--objects", type=int, default=20)
-    parser.add_argument("--rate", type=float, default=30)
-    args = parser.parse_args()
-    isolate(os.environ)
-    import rclpy
-    from geometry_msgs.msg import Point, Pose, PoseArray, PoseWithCovarianceStamped, Quaternion
-    from std_msgs.msg import Bool
+def array_of(stamp_ns: int, rows: np.ndarray, is_named: bool) -> bytes:
+    """Return a serialised message."""
+    if is_named:
+        message = bags.make(POSE_ARRAY, bags.header(stamp_ns), list(map(bags.pose, rows)))
+    else:
+        message = bags.detections(stamp_ns, [("part", 0.9, row) for row in rows])
+    return bytes(bags.STORE.serialize_cdr(message, message.__msgtype__))
 
-    names, heard = [f"part_{k}" for k in range(args.objects)], []
-    command = [sys.executable, "-m", "evidential_pose.ros.main", "--ros-args"]
-    command += ["-p", f"model:={args.model}", "-p", f"object_names:={','.join(names)}"]
-    rclpy.init()
-    node, rng = rclpy.create_node("objects_benchmark"), np.random.default_rng(0)
-    publisher = node.create_publisher(PoseArray, "input/pose", 10)
-    for name in names:
-        for kind, topic, then in (
-            (PoseWithCovarianceStamped, "pose", heard.append),
-            (Bool, "takeover", id),
-        ):
-            node.create_subscription(kind, f"evidential_pose/{name}/{topic}", then, 1000, raw=True)
-    places = np.array([[0.1 * (k % 5), 0.1 * (k // 5), 0.9, 0, 0, 0] for k in range(args.objects)])
 
-    def feed(seconds: float) -> int:
-        start, count = time.monotonic(), round(seconds * args.rate)
-        for row in range(count):
-            rows = (places + rng.normal(0, 0.002, places.shape)).tolist()
-            message = PoseArray()
-            message.header.stamp = node.get_clock().now().to_msg()
-            message.poses = [
-                Pose(position=Point(x=x, y=y, z=z), orientation=Quaternion(x=a, y=b, z=c))
-                for x, y, z, a, b, c in rows
-            ]
-            publisher.publish(message)
-            while time.monotonic() < start + (row + 1) / args.rate:
-                rclpy.spin_once(node, timeout_sec=0.002)
-        return count * args.objects
-
-    with subprocess.Popen(command) as process:
-        try:
-            while not heard and process.poll() is None:
-                feed(1.0)
-            feed(SETTLE)
-            heard.clear()
-            before, sent = cpu_seconds(process.pid), feed(SECONDS)
-            share = (cpu_seconds(process.pid) - before) / SECONDS
-        finally:
-            process.terminate()
-    print(f"{share:.0%} of a core; {len(heard)} of {sent} poses")
+def measure(model: str, count: int, rate: float, is_named: bool) -> None:
+    """Print the node's load, and how many answers came."""
+    rng, names = np.random.default_rng(0), [f"part_{k}" for k in range(count)]
+    places = np.array([[0.06 * (k % 10), 0.06 * (k // 10), 0.9, 0, 0, 0] for k in range(count)])
+    stamps = [10**12 + round(1e9 * row / rate) for row in range(round((SETTLE + SECONDS) * rate))]
+    seen = (poses.moved(poses.IDENTITY, rng.normal(places, 0.002)) for _ in stamps)
+    arrays = [array_of(*pair, is_named) for pair in zip(stamps, seen, strict=True)]
+    options, kinds = {}, {"objects": DETECTIONS, "status": DIAGNOSTIC_ARRAY}
+    if is_named:
+        options["object_names"] = ",".join(names)
+        kinds = {f"{name}/pose": cdr.POSE_WITH_COVARIANCE for name in names}
+    with live_node(model, ready=False, camera_topic="input/camera", **options) as probe:
+        node, heard = probe.node, []
+        for topic, kind in kinds.items():
+            name = f"evidential_pose/{topic}"
+            node.create_subscription(message_class(kind), name, heard.append, 1000, raw=True)
+        kind = message_class(POSE_ARRAY if is_named else DETECTIONS)
+        detector = node.create_publisher(kind, "input/pose", 10)
+        camera = node.create_publisher(PoseStamped, "input/camera", 10)
+        probe.wait(detector.get_subscription_count, 150)
+        time.sleep(1)
+        start, executor = time.monotonic(), Executor(node)
+        for row, (stamp_ns, array) in enumerate(zip(stamps, arrays, strict=True)):
+            if row == round(SETTLE * rate):
+                heard.clear()
+                before = cpu_seconds(probe.process.pid)
+            camera.publish(cdr.header(stamp_ns, "base") + cdr.doubles(poses.IDENTITY))
+            detector.publish(array)
+            time.sleep(max(start + (row + 1) / rate - time.monotonic(), 0))
+            executor.take(0)
+        share = (cpu_seconds(probe.process.pid) - before) / SECONDS
+    due = round(SECONDS * rate) * len(kinds)
+    print(f"{count} objects: {share:.0%} of a core; {len(heard)} of {due} answers", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--objects", type=int, nargs="+", default=[3, 10, 32, 100])
+    parser.add_argument("--rate", type=float, default=30)
+    parser.add_argument("--named", action="store_true")
+    args = parser.parse_args()
+    isolate(os.environ)
+    for count in args.objects:
+        measure(args.model, count, args.rate, args.named)

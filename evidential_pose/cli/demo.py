@@ -1,8 +1,8 @@
 """The main job on simulated data: a pick cell in closed loop."""
 
-import subprocess
-import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
+from multiprocessing import get_context
 from pathlib import Path
 
 import trimesh
@@ -17,8 +17,6 @@ from evidential_pose.simulation import cell
 from evidential_pose.simulation.box import TOPICS
 
 TRAINING, SCORED, PARTS, RATE = range(60), range(100, 112), range(1000, 1100), 10.0
-COMPILE = """import sys, evidential_pose as ep
-ep.Predictor(ep.load_model("untrained")).with_mesh(sys.argv[1])"""
 
 
 def run_demo(folder: Path) -> None:
@@ -31,22 +29,44 @@ def run_demo(folder: Path) -> None:
         raise OutputError(f"cannot write to {folder}: {error.strerror}") from error
     print("All of this demo is simulated: a wrist camera looks at one new box after another, and")
     print("from some views its estimator is steadily wrong. A grasp may be 15 mm and 0.15 rad off.")
-    # On another core, a first run compiles the kernels in the order in which they are needed.
-    with subprocess.Popen([sys.executable, "-c", COMPILE, mesh]):
+    # Another core does all that training and picking need not wait for.
+    with ProcessPoolExecutor(1, get_context("fork")) as aside:
+        aside.submit(_compile, mesh)
+        peers = aside.submit(cell.run_peers, TRAINING, PARTS, RATE)
         print(f"1. Recording {len(TRAINING)} looks with a reference, and training.", flush=True)
-        bags = {seed: folder / f"bags/simulated_{seed}.mcap" for seed in (*TRAINING, *SCORED)}
-        for seed, bag in bags.items():
-            cell.record(seed, RATE).save(bag)
-        sources = Sources(camera=TOPICS["camera"])
-        model = api.train([bags[seed] for seed in TRAINING], sources=sources)
-        model.save(path := folder / "simulated.model")
-        evaluation = api.evaluate(model, [bags[seed] for seed in SCORED], cell.SETTINGS)
-        evaluation.save_report(folder / "simulated_report.html")
+        trained = api.train(_recorded(folder, TRAINING), sources=Sources(camera=TOPICS["camera"]))
+        trained.save(model := folder / "simulated.model")
+        report, tallies = aside.submit(_report, model), peers.result()
+        tallies |= pick(model, mesh)
+        report.result()
+    print(f"The bags, the model and a report are in {folder}.\n\n{cell.table(tallies)}")
+
+
+def pick(model: Path, mesh: Path) -> dict[str, cell.Tally]:
+    """Let the node advise on each box: without depth, and then with it."""
     how = "through the live node, over DDS" if ros_is_available() else f"WITHOUT the node: {NO_ROS}"
     print(f"2. Picking {len(PARTS)} new boxes {how}.", flush=True)
-    with _adviser(path, mesh) as ours:  # The node starts while the others pick.
-        tallies = cell.compare(ours, TRAINING, PARTS, RATE)
-    print(f"The bags, the model and a report are in {folder}.\n\n{cell.table(tallies)}")
+    with _adviser(model, mesh) as ours:
+        tallies = {"evidential_pose": cell.run_cell(ours, PARTS, RATE)}
+        ours.has_depth = True
+        return tallies | {"evidential_pose with depth": cell.run_cell(ours, PARTS, RATE)}
+
+
+def _compile(mesh: Path) -> None:
+    """Fill the kernels' cache, in the order in which they are needed."""
+    Predictor(load_model("untrained")).with_mesh(mesh)
+
+
+def _recorded(folder: Path, seeds: range) -> list[Path]:
+    bags = [folder / f"bags/simulated_{seed}.mcap" for seed in seeds]
+    for seed, bag in zip(seeds, bags, strict=True):
+        cell.record(seed, RATE).save(bag)
+    return bags
+
+
+def _report(model: Path) -> None:
+    evaluation = api.evaluate(load_model(model), _recorded(model.parent, SCORED), cell.SETTINGS)
+    evaluation.save_report(model.with_name("simulated_report.html"))
 
 
 def _adviser(model: Path, mesh: Path) -> AbstractContextManager[cell.Adviser]:

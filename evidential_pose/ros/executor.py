@@ -41,7 +41,8 @@ class Executor:
         waited.wait(round(max(seconds, 0) * NS_PER_SECOND))
         for index, one in enumerate(subscriptions):
             if waited.is_ready("subscription", index):
-                take = partial(one.handle.take_message, one.msg_type, isinstance(one.callback, Raw))
+                is_raw = one.raw or isinstance(one.callback, Raw)
+                take = partial(one.handle.take_message, one.msg_type, is_raw)
                 if not isinstance(one.callback, Paced):
                     for message, _ in islice(iter(take, None), FAST.depth):
                         one.callback(message)

@@ -5,6 +5,7 @@ Its score and its jitter tell of that, but only roughly.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -44,7 +45,7 @@ class Scene:
         self.sideways = np.r_[np.cos(angle := rng.uniform(0, 7)), np.sin(angle), 0]
         """A way to go for a planner that has no better one, in the camera's frame."""
 
-    @property
+    @cached_property
     def camera(self) -> Floats:
         """The optical frame."""
         ahead = -self._offset / np.linalg.norm(self._offset)
@@ -57,6 +58,7 @@ class Scene:
         """Go along a unit vector of the camera's frame, as far as the arm reaches."""
         step = SPEED * seconds * poses.matrices(self.camera) @ np.asarray(direction)
         self._offset = (self._offset + step).clip([-0.5, -0.5, 0.35], [0.5, 0.5, 0.7])
+        del self.camera
 
     def look(self, seconds: float, has_depth: bool = False) -> Frame:
         """Return the estimator's frame, so long after the box has come."""
@@ -82,7 +84,8 @@ def record(seed: int, rate: float = 10.0, seconds: float = 7.0) -> Run:
     scene, frames, times = Scene(seed), [], np.arange(0, seconds, 1 / rate)
     for time in times:
         frames.append(scene.look(time))
-        scene.move(scene.sideways, (time > (0, 0.5, 0.5, 2, seconds)[seed % 5]) / rate)
+        if time > (0, 0.5, 0.5, 2, seconds)[seed % 5]:
+            scene.move(scene.sideways, 1 / rate)
     cameras, estimates, scores = (
         np.array([getattr(f, n) for f in frames]) for n in ("camera", "pose", "features")
     )
@@ -190,16 +193,11 @@ def run_cell(adviser: Adviser, seeds: range, rate: float, may_move: bool = True)
     return Tally(len(seeds), failed, calls, looking)
 
 
-def compare(ours: Adviser, tuning: range, seeds: range, rate: float) -> dict[str, Tally]:
-    """Let two peers pick the same boxes as an adviser that has the mesh, without and with depth."""
+def run_peers(tuning: range, seeds: range, rate: float) -> dict[str, Tally]:
+    """Pick with what a planner can do on its own."""
     tuned = ScoreThreshold.tuned(tuning, rate)
-    tallies = {
-        "always grasp": run_cell(ScoreThreshold(0), seeds, rate),
-        "a tuned threshold on the score": run_cell(tuned, seeds, rate),
-    }
-    for name, ours.has_depth in (("evidential_pose", False), ("evidential_pose with depth", True)):
-        tallies[name] = run_cell(ours, seeds, rate)
-    return tallies
+    peers = {"always grasp": ScoreThreshold(0), "a tuned threshold on the score": tuned}
+    return {name: run_cell(peer, seeds, rate) for name, peer in peers.items()}
 
 
 def table(tallies: dict[str, Tally]) -> str:

@@ -12,7 +12,6 @@ from evidential_pose.geometry.rotations import Pose, Vector, added, rotate, vect
 from evidential_pose.kernels import kernel
 from evidential_pose.limits import MAX_IMAGE_PIXELS
 
-MILLIMETRE = np.float32(0.001)
 EDGE_STEPS = 7
 """To each side of the outline."""
 LAYOUT: Final = ("C_CONTIGUOUS", "WRITEABLE", "ALIGNED")
@@ -73,7 +72,10 @@ def depth_at(image: DepthImage, u: float, v: float) -> float:
     """Return the nearest pixel's metres, or NaN where there are none. No other code indexes it."""
     inside = (u > -0.5) & (u < image.width - 0.5) & (v > -0.5) & (v < image.height - 0.5)
     pixel = np.uint32(v + 0.5 if inside else 0.0), np.uint32(u + 0.5 if inside else 0.0)
-    metres = image.metres[pixel] if len(image.metres) else image.millimetres[pixel] * MILLIMETRE
+    if len(image.metres):
+        metres = image.metres[pixel]
+    else:
+        metres = np.float32(image.millimetres[pixel]) * np.float32(0.001)
     return float(metres) if inside & (metres > 0) & (metres < math.inf) else math.nan
 
 
