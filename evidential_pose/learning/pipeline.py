@@ -18,7 +18,8 @@ from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
 from evidential_pose.learning.crossfit.optimise import Advance, part_of
 from evidential_pose.learning.dataset import Dataset, Run
-from evidential_pose.learning.export import export_checked, export_graph
+from evidential_pose.learning.export import export_checked
+from evidential_pose.learning.export_head import export_head
 from evidential_pose.learning.finish import finished
 from evidential_pose.learning.graph import VISION_INPUTS, Graph, VisionGraph
 from evidential_pose.learning.held_out import Held, calibrated_on
@@ -148,7 +149,7 @@ def _trained(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = finished(Model(manifest, b"", calibration, NO_HOLDOUT), dataset, own, hold_out)
-    return replace(model, graph=export_graph(graph.cpu(), example)), graph, example
+    return replace(model, graph=export_head(graph.cpu(), example)), graph, example
 
 
 def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:

@@ -51,9 +51,9 @@ def optimise(
 ) -> list[float]:
     """Leave each team at its step with the lowest out-of-fold loss, and return those losses.
 
-    A team's member k is scored on its fold k, and trained on the other rows. `folds` is (teams,
-    rows); each tensor of `data` is (teams, members or 1, rows, ...). `loss(member, **batch)` gives
-    one value per row.
+    A team's member k is scored on its fold k, and trained on the other rows. `folds` is (teams or
+    1, rows); each tensor of `data` is (teams or 1, members or 1, rows, ...). `loss(member,
+    **batch)` gives one value per row.
     """
     objectives: list[nn.Module] = [_Objective(member, loss) for team in teams for member in team]
     weights, buffers = stack_module_state(objectives)
@@ -62,13 +62,20 @@ def optimise(
     losses = vmap(lambda w, b, x: functional_call(template, (w, b), (x,)), randomness="same")
     size = len(teams[0])
     index = torch.arange(len(objectives), device=folds.device)[:, None]
-    held_out = folds[index[:, 0] // size] == index % size
+    problem = index // size % len(folds)
+    held_out = folds[problem[:, 0]] == index % size
     held_count = held_out.sum(1, keepdim=True)
     order = held_out.to(torch.int8).argsort(dim=1, descending=True, stable=True)
 
     def rows_at(positions: Tensor) -> dict[str, Tensor]:
         rows = order.gather(1, positions)
-        return {name: v[index // size, index % v.shape[1], rows] for name, v in data.items()}
+        found = {}
+        for name, values in data.items():  # Whole rows are copied far faster than by indexing.
+            _, copies, length = values.shape[:3]
+            places = (problem * copies + index % copies) * length + rows
+            taken = values.flatten(0, 2).index_select(0, places.flatten())
+            found[name] = taken.unflatten(0, rows.shape)
+        return found
 
     def batch() -> dict[str, Tensor]:
         count = folds.shape[1] - held_count
@@ -77,7 +84,7 @@ def optimise(
 
     scored = max(1, min(SCORED_ROWS, int(held_count.max())))
     positions = torch.arange(scored, device=folds.device) * held_count // scored
-    scored_data = [rows_at(some) for some in positions.split(256, 1)]
+    scored_data = [rows_at(some) for some in positions.split(schedule.batch, 1)]
 
     @torch.no_grad()
     def score(candidate: dict[str, Tensor]) -> Tensor:

@@ -74,9 +74,10 @@ class Correction(Mean):
         first = (self.queries[0] + self.first_query) * self.key_units
         query = torch.addmm(first, hidden, self.queries[1:] * self.key_units)
         logits = query.reshape(-1, HEADS, KEYS) @ context["keys"] + context["absent"]
-        weights = self.heads @ logits.softmax(-1)
-        mean = (weights * context["past"]).sum(-1, keepdim=True)
-        carried = mean + context["velocity"] * (weights * context["ages"]).sum(-1, keepdim=True)
+        weights = logits.softmax(-1)
+        mean = (context["past"] @ weights.mT * self.heads).sum(-1, keepdim=True)
+        age = self.heads @ (weights * context["ages"]).sum(-1, keepdim=True)
+        carried = mean + context["velocity"] * age
         return torch.cat([context["candidates"], mean, carried], -1), weights
 
     def forward(
@@ -99,10 +100,9 @@ class Correction(Mean):
             return Located(step)
 
         # The step's Jacobian in the hidden layer, through both softmaxes.
-        plain, forward = gates[..., -2:-1], gates[..., -1:]
-        values = (plain + forward) * context["past"] + forward * context["velocity"] * context[
-            "ages"
-        ]
+        _, plain, forward = gates.split([self.options - 2, 1, 1], -1)
+        drift = forward * context["velocity"] * context["ages"]
+        weights, values = self.heads @ weights, (plain + forward) * context["past"] + drift
         weighted = weights * values
         per_query = (weighted - weights * weighted.sum(-1, keepdim=True)) @ context["keys"].mT
         slopes = torch.cat([gates * (options - mixed), per_query], -1).transpose(0, 1)

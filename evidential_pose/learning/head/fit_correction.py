@@ -15,14 +15,15 @@ from evidential_pose.learning.crossfit.members import (
     team_of,
     training_rows,
 )
-from evidential_pose.learning.crossfit.optimise import Advance, Schedule, optimise, part_of
+from evidential_pose.learning.crossfit.optimise import Advance, Schedule, optimise
 from evidential_pose.learning.head.correction import Correction
 from evidential_pose.learning.head.network import EvidentialNetwork
 from evidential_pose.learning.head.scale import MAX_DOF
 
 CORRECTION_SHAPE = (64, 2, 0.1)
 """Width, depth and dropout."""
-STEPS = 500
+STEPS, BATCH = 500, 96
+"""Larger batches cost more, and validate no better: these networks soon overfit."""
 RATE, DECAY = 3e-3, 0.1
 START_DOF = 5.0
 """The heaviest tail allowed. Heavier ones fit the core of the errors at the cost of their 95%."""
@@ -115,18 +116,17 @@ def fit_correction(
 
     The first `recorded` rows are as they were recorded; the others are altered copies.
     """
-    start, (data, folds) = _started(network, problem.select(slice(recorded))), stacked([problem])
-    schedule = Schedule(round(STEPS * effort), 64 if network.backbone.stem else 256, RATE, DECAY)
-    masks = {name: mask for name, mask in masks.items() if mask.any()}
-    teams = {name: copy.deepcopy(start) for name in masks}
-    losses: dict[str, float] = {}
+    start = _started(network, problem.select(slice(recorded)))
+    teams = {name: copy.deepcopy(start) for name, mask in masks.items() if mask.any()}
     for name, members in teams.items():
         for member in members:
             member.used.copy_(masks[name])
-        share = part_of(advance, 1 / len(masks))
-        [loss] = optimise([members], EvidentialNetwork.loss, data, folds, schedule, share)
-        losses[name] = loss + CHOICE_GAIN * bool(losses)
-    name = min(losses, key=losses.__getitem__)
+    schedule = Schedule(round(STEPS * effort), 64 if network.backbone.stem else BATCH, RATE, DECAY)
+    losses = optimise(
+        list(teams.values()), EvidentialNetwork.loss, *stacked([problem]), schedule, advance
+    )
+    losses[0] -= CHOICE_GAIN
+    name = list(teams)[losses.index(min(losses))]
     fit_evidence(teams[name], problem)
     if _correction_helps(teams[name], problem.select(slice(recorded))):
         return teams[name], f"a network on {name}"

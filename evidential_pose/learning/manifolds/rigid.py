@@ -45,9 +45,9 @@ class Rigid(Manifold):
         return torch.cat([p, self.rotation.normalise(r)], -1)
 
     def tangent_map(self, point: Tensor) -> Tensor:
-        p, r = self.split(point)
-        upper = pad(self.position.tangent_map(p), (0, self.rotation.embedded_size))
-        return torch.cat([upper, pad(self.rotation.tangent_map(r), (self.axes, 0))], -2)
+        rotation = self.rotation.tangent_map(self.split(point)[1])
+        position = pad(self.position.identity, (0, rotation.shape[-1], 0, rotation.shape[-2]))
+        return position + pad(rotation, (self.axes, 0, self.axes, 0))
 
 
 class SE3(Rigid):
