@@ -17,14 +17,9 @@ from evidential_pose.records import Records
 Stream = Literal["pose", "fixed", "fusion"]
 """The rows of `~/pose`, `~/pose_fixed` or `~/pose_fusion`."""
 STREAMS: tuple[Stream, ...] = get_args(Stream)
-_TOGETHER = (
-    ("pose", "covariance", "aleatoric", "epistemic"),
-    ("camera", "fixed_pose", "fixed_terms"),
-    ("fusion_pose", "fusion_terms"),
-    ("twist", "twist_covariance"),
-    ("depth_shares",),
-)
-"""Fields that an estimate has or lacks together."""
+_OPTIONAL = ("pose", "camera", "fixed_pose", "fusion_pose", "twist", "depth_shares")
+Decision = tuple[int, float, Reason, Action, str, str, "str | None"]
+"""One frame's part of the fields of `Estimates`, down to `twist_frame_ids`."""
 
 
 def checked_stream(name: str, has_camera: bool = True, is_relative: bool = False) -> Stream:
@@ -78,6 +73,38 @@ class Estimate(NamedTuple):
         """Whether a human should take over."""
         return bool(self.reason)
 
+    @classmethod
+    def of(cls, decision: Decision, predictions: Records[Prediction], row: int = 0) -> "Estimate":
+        """Return a decision with its prediction, whose arrays it shares."""
+        stamp_ns, risk, reason, action, frame_id, fixed_frame_id, twist_frame_id = decision
+        one = np.asarray(predictions)[row, ...]
+        pose, camera, fixed, fusion, twist, shares = [
+            None if math.isnan((values := one[name]).item(0)) else values for name in _OPTIONAL
+        ]
+        return cls(
+            stamp_ns,
+            risk,
+            reason,
+            frame_id,
+            pose,
+            None if pose is None else one["covariance"],
+            None if pose is None else one["aleatoric"],
+            None if pose is None else one["epistemic"],
+            camera,
+            fixed_frame_id,
+            fixed,
+            None if fixed is None else one["fixed_terms"],
+            action,
+            fusion,
+            None if fusion is None else one["fusion_terms"],
+            twist_frame_id,
+            twist,
+            None if twist is None else one["twist_covariance"],
+            shares,
+            one["is_confirmed"].item(),
+            one["is_contradicted"].item(),
+        )
+
 
 class _Column:
     """A field of the predictions, as an attribute."""
@@ -113,19 +140,17 @@ class Estimates:
     is_confirmed, is_contradicted = _Column("is_confirmed"), _Column("is_contradicted")
 
     @classmethod
+    def of(cls, decisions: Sequence[Decision], predictions: Records[Prediction]) -> "Estimates":
+        """Return decisions with their predictions."""
+        stamps_ns, risks, *words = map(list, zip(*decisions, strict=True))
+        return cls(np.array(stamps_ns, np.int64), np.array(risks), *words, predictions)  # type: ignore[call-arg, arg-type]
+
+    @classmethod
     def refused(cls, stamps_ns: Sequence[int] | Ints) -> "Estimates":
         """Return rows with no estimate, to be filled in."""
         count = len(stamps_ns)
-        return cls(
-            stamps_ns=np.array(stamps_ns, np.int64),
-            risk=np.ones(count),
-            reasons=[NO_REASON] * count,
-            actions=["call_person"] * count,
-            frame_ids=[""] * count,
-            fixed_frame_ids=[""] * count,
-            twist_frame_ids=[None] * count,
-            predictions=blank_predictions(count),
-        )
+        words: list[Any] = [[word] * count for word in (NO_REASON, "call_person", "", "", None)]
+        return cls(np.array(stamps_ns, np.int64), np.ones(count), *words, blank_predictions(count))  # type: ignore[call-arg]
 
     @classmethod
     def joined(cls, chunks: Iterable["Estimates"], count: int) -> "Estimates":
@@ -142,25 +167,10 @@ class Estimates:
 
     def row(self, index: int) -> Estimate:
         """Return one frame's."""
-        one: Any = self.predictions[index]
-        found = {}
-        for names in _TOGETHER:
-            if not math.isnan((first := one[names[0]])[0]):
-                found[names[0]] = first
-                for name in names[1:]:
-                    found[name] = one[name]
-        return Estimate(
-            self.stamps_ns.item(index),
-            self.risk.item(index),
-            self.reasons[index],
-            self.frame_ids[index],
-            action=self.actions[index],
-            fixed_frame_id=self.fixed_frame_ids[index],
-            twist_frame_id=self.twist_frame_ids[index],
-            is_confirmed=bool(one["is_confirmed"]),
-            is_contradicted=bool(one["is_contradicted"]),
-            **found,
-        )
+        numbers = self.stamps_ns.item(index), self.risk.item(index)
+        words = self.reasons[index], self.actions[index], self.frame_ids[index]
+        frames = self.fixed_frame_ids[index], self.twist_frame_ids[index]
+        return Estimate.of((*numbers, *words, *frames), self.predictions, index)
 
     @property
     def takeover(self) -> Bools:

@@ -52,7 +52,7 @@ class Frame(NamedTuple):
 
 @dataclass(slots=True)
 class Frames:
-    """Frames in order of arrival. A stream that the recording lacks is None."""
+    """Frames as they came, in `Frame`'s order of fields. A stream that they lack is None."""
 
     stamps_ns: Ints
     poses: Floats | None = None
@@ -77,54 +77,26 @@ class Frames:
     @classmethod
     def of(cls, frames: Sequence[Frame]) -> "Frames":
         """Return the numbers of frames that have passed one validator."""
-        first = frames[0]
+        stamps_ns, poses, features, _, _, images, cameras, _, _, covariances, _, lenses, *_ = zip(
+            *frames, strict=True
+        )
         return cls(
-            np.array([frame.stamp_ns for frame in frames], np.int64),
-            poses=None if first.pose is None else np.array([f.pose for f in frames], float),
-            features=None
-            if first.features is None
-            else np.array([f.features for f in frames], float),
-            images=None if first.image is None else np.array([f.image for f in frames]),
-            intrinsics=None
-            if first.intrinsics is None
-            else np.array([f.intrinsics for f in frames], float),
-            covariances=None
-            if first.covariance is None
-            else np.array([f.covariance for f in frames]),
-            cameras=None if first.camera is None else np.array([f.camera for f in frames], float),
+            np.array(stamps_ns, np.int64),
+            _column(poses),
+            _column(features),
+            images=_column(images, None),
+            cameras=_column(cameras),
+            covariances=_column(covariances),
+            intrinsics=_column(lenses),
         )
 
     def __len__(self) -> int:
         return len(self.stamps_ns)
 
     def __iter__(self) -> Iterator[Frame]:
-        def rows(values: Floats | None) -> Iterable[Any]:
-            return (
-                repeat(None)
-                if values is None
-                else chain.from_iterable(
-                    values[k : k + 64].tolist() for k in range(0, len(values), 64)
-                )
-            )
-
-        return map(
-            Frame,
-            self.stamps_ns.tolist(),
-            rows(self.poses),
-            rows(self.features),
-            repeat("") if self.frame_ids is None else self.frame_ids,
-            repeat(NO_REASON) if self.faults is None else self.faults,
-            repeat(None) if self.images is None else self.images,
-            rows(self.cameras),
-            repeat("") if self.fixed_frame_ids is None else self.fixed_frame_ids,
-            repeat("") if self.child_frame_ids is None else self.child_frame_ids,
-            repeat(None) if self.covariances is None else self.covariances,
-            repeat(None) if self.twist_covariances is None else self.twist_covariances,
-            rows(self.intrinsics),
-            repeat(None) if self.depths is None else self.depths,
-            repeat(None) if self.camera_matrices is None else self.camera_matrices,
-            repeat(None) if self.depth_cameras is None else self.depth_cameras,
-        )
+        columns = (getattr(self, field.name) for field in fields(self)[1:-1])
+        blanks = Frame._field_defaults.values()
+        return map(Frame, self.stamps_ns.tolist(), *map(_rows, Frame._fields[1:], columns, blanks))
 
     def select(self, rows: slice | Bools | Ints) -> "Frames":
         """Return some of the frames."""
@@ -158,6 +130,19 @@ class Frames:
             if images is not None and images.dtype == object
             else images
         )
+
+
+def _column(values: Sequence[Any], dtype: type | None = float) -> NDArray[Any] | None:
+    return None if values[0] is None else np.array(values, dtype)
+
+
+def _rows(name: str, column: Any, blank: object) -> Iterable[Any]:
+    """Return a field of each frame. Vectors become lists, on which Python is quicker."""
+    if column is None:
+        return repeat(blank)
+    if name in ("pose", "features", "camera", "intrinsics"):
+        return chain.from_iterable(column[k : k + 64].tolist() for k in range(0, len(column), 64))
+    return column  # type: ignore[no-any-return]
 
 
 def pose_fault(pose: Sequence[float]) -> Reason:

@@ -6,21 +6,19 @@ from pathlib import Path
 from typing import Any, cast
 
 from evidential_pose.core.assumptions import assumptions_for
-from evidential_pose.core.calibration import apply_calibration
 from evidential_pose.core.depth.check import DepthCheck
 from evidential_pose.core.depth.fit import DepthFit, Fit
 from evidential_pose.core.depth.mesh import load_mesh
 from evidential_pose.core.fusion import Fusion
 from evidential_pose.core.monitor.monitor import Monitor
 from evidential_pose.core.parts import network_for, track_for
-from evidential_pose.core.prediction import blank_predictions, mark_unmeasured
+from evidential_pose.core.prediction import NO_PREDICTIONS, mark_unmeasured
 from evidential_pose.errors import SettingsError
-from evidential_pose.estimates import Estimates
 from evidential_pose.frames import Frame
 from evidential_pose.model.file import Model
 from evidential_pose.odometry.predictor import OdometryPredictor
 from evidential_pose.reasons import NO_REASON, Reason
-from evidential_pose.serving import BasePredictor
+from evidential_pose.serving import BasePredictor, Served
 from evidential_pose.settings import TakeoverSettings
 
 
@@ -51,15 +49,13 @@ class Predictor(BasePredictor):
         self._fitter = _fitter_for(model, mesh, mesh_scale)
         super().__init__(model, settings, device)
 
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Estimates:
+    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         if not self._has_assumed:
             self._assume(frames)
         checked, valid = self._validator.check(frames)
-        predictions = blank_predictions(0)
+        predictions = NO_PREDICTIONS
         if valid:
-            features = self._track.add(valid)
-            terms = self._network(features)
-            predictions = apply_calibration(self.model.calibration, features.contexts, terms)
+            _, predictions = self._predict(valid)  # The track, the network and the calibration.
             self._monitor.check(valid, predictions)
             self._fusion.weigh(predictions, self.settings.fusion_horizon)
             predictions = self._depth.check(checked, predictions, self.settings)
@@ -108,8 +104,8 @@ class Predictor(BasePredictor):
         return super().configure(settings)
 
     def acknowledge(self) -> bool:
-        self._depth.diagnosis.clear()
         if is_down := super().acknowledge():
+            self._depth.diagnosis.clear()
             self._monitor.trust_camera()
         return is_down
 

@@ -4,22 +4,27 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from copy import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from evidential_pose.arrays import NS_PER_SECOND
+from evidential_pose.core.calibration import apply_calibration
 from evidential_pose.core.engines import open_engine
 from evidential_pose.core.features import Tracker, chunk_size
+from evidential_pose.core.network import Network
+from evidential_pose.core.prediction import Prediction
 from evidential_pose.core.validate import Validator
 from evidential_pose.errors import ModelError
-from evidential_pose.estimates import Estimate, Estimates, Stream
+from evidential_pose.estimates import Decision, Estimate, Estimates, Stream
 from evidential_pose.frames import Frame, Frames
 from evidential_pose.geometry.poses import IDENTITY
 from evidential_pose.model.file import Model
 from evidential_pose.reasons import NO_REASON, Action, Kind, Reason
+from evidential_pose.records import Records
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.flag import Flag
 from evidential_pose.takeover.supervisor import Answer, Supervisor
 
+Served = tuple[list[Decision], Records[Prediction]]
 PredictorT = TypeVar("PredictorT", bound="BasePredictor")
 
 
@@ -27,6 +32,7 @@ class BasePredictor(ABC):
     """`update` frame by frame and `run` in bulk give the same results."""
 
     _track: Tracker
+    _network: Network
 
     def __init__(
         self, model: Model, settings: TakeoverSettings | None = None, device: str = "auto"
@@ -42,15 +48,26 @@ class BasePredictor(ABC):
         """Make them anew."""
 
     @abstractmethod
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Estimates:
+    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         """Take frames through the stages. One live frame is a batch of one."""
+
+    def _predict(self, frames: Frames) -> tuple[Records[Any], Records[Prediction]]:
+        """Return the contexts of valid frames, and what the model says of them."""
+        features = self._track.add(frames)
+        terms = self._network(features)
+        return features.contexts, apply_calibration(
+            self.model.calibration, features.contexts, terms
+        )
 
     def update(
         self, frame: Frame, now_ns: int | None = None, stream: Stream = "pose", waited: float = 0.0
     ) -> Estimate:
         """Take one frame, which has `waited` so many seconds. Given `now_ns`, its age counts."""
         stale = self.supervisor.freshness.of_input(frame.stamp_ns, now_ns, waited)
-        return self._serve([frame], stale).in_stream(stream).row(0)
+        decisions, predictions = self._serve([frame], stale)
+        if stream == "pose":
+            return Estimate.of(decisions[0], predictions)
+        return Estimates.of(decisions, predictions).in_stream(stream).row(0)
 
     def run(self, frames: Frames, stream: Stream = "pose") -> Estimates:
         """Take a recording's frames, as a new run."""
@@ -61,7 +78,7 @@ class BasePredictor(ABC):
         self._start()
         remaining, size = iter(frames), chunk_size(self.model.manifest.inputs)
         while chunk := list(itertools.islice(remaining, size)):
-            yield self._serve(chunk).in_stream(stream)
+            yield Estimates.of(*self._serve(chunk)).in_stream(stream)
 
     def sibling(self: PredictorT) -> PredictorT:
         """Return a predictor for another object. It shares the engine and the thresholds."""

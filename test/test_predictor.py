@@ -1,3 +1,4 @@
+import depth_scenes as scenes
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -220,3 +221,13 @@ def test_risk_follows_the_noise_and_the_tolerance(pose_model):
     tight = run(pose_model, estimate, tolerance=ep.Tolerance(half_widths=[0.001] * 6))
     assert tight.takeover.all()
     assert tight.risk.min() > 0.9
+
+
+def test_a_refused_acknowledgement_keeps_what_the_depth_has_shown(tmp_path):
+    mesh = scenes.write_mesh(tmp_path / "box.ply")
+    predictor = ep.Predictor(ep.load_model("untrained"), scenes.TIGHT, mesh=mesh)
+    aside = scenes.depth_of(poses.moved(scenes.TRUTH, [0.025, 0, 0, 0, 0, 0]))
+    *frames, last = scenes.frames_of(scenes.estimated(9), aside)
+    assert [predictor.update(frame) for frame in frames][-1].reason.startswith("depth: ")
+    assert not predictor.acknowledge()
+    assert predictor.update(last).reason.startswith("depth: ")

@@ -19,9 +19,11 @@ from evidential_pose.records import Records
 def scaled_terms(calibration: Calibration, terms: Terms[Floats]) -> tuple[Floats, Floats]:
     """Return the (n, dim, dim) aleatoric and epistemic covariances along the error axes."""
     c, matrices = calibration, (terms.noise, terms.evidential, terms.propagated)
-    return _scale(
-        c.weights, c.coefficients, c.size_range, c.floor, *matrices, terms.size, terms.tail
+    scaled = np.empty(terms.noise.shape), np.empty(terms.noise.shape)
+    _scale(
+        c.weights, c.coefficients, c.size_range, c.floor, *matrices, terms.size, terms.tail, *scaled
     )
+    return scaled
 
 
 def apply_calibration(
@@ -45,8 +47,9 @@ def _scale(
     propagated: Floats,
     size: Floats,
     tail: Floats,
-) -> tuple[Floats, Floats]:
-    aleatoric, epistemic = np.empty(noise.shape), np.empty(noise.shape)
+    aleatoric: Floats,
+    epistemic: Floats,
+) -> None:
     for n in range(len(noise)):
         held = min(max(size[n, 0], size_range[0]), size_range[1])
         scale = math.exp(coefficients[0] + coefficients[1] * held + coefficients[2] * tail[n, 0])
@@ -59,7 +62,6 @@ def _scale(
                     weights[0] * fine * evidential[n, i, j]
                     + weights[1] * coarse * (propagated[n, i, j] + propagated[n, j, i]) / 2
                 )
-    return aleatoric, epistemic
 
 
 @kernel

@@ -41,7 +41,7 @@ class Tracker:
     """Turns valid frames into features. This one, for a model with no pose input, has no past."""
 
     def __init__(self, inputs: InputDescription) -> None:
-        self._inputs = inputs
+        self._inputs, self._is_untrained = inputs, inputs.is_untrained
 
     def reset(self) -> None:
         """Forget the past."""
@@ -51,7 +51,7 @@ class Tracker:
         inputs, contexts = self._follow(frames)
         contexts["camera"] = np.nan if frames.cameras is None else frames.cameras
         inputs = inputs | own_inputs(frames, self._inputs)
-        if self._inputs.is_untrained and frames.covariances is not None:
+        if self._is_untrained and frames.covariances is not None:
             inputs["covariance"] = frames.covariances
         if reported := self._inputs.reported:
             inputs["stated"], gains = reported.read(frames.covariances, contexts["axes"])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, cast
+from typing import Annotated
 
 import numpy as np
 
@@ -70,7 +70,10 @@ _BLANK_BYTES = bytearray(np.asarray(_BLANK).tobytes())
 
 def blank_predictions(count: int) -> Records[Prediction]:
     """Return predictions of nothing, to be filled in."""
-    return cast("Records[Prediction]", np.frombuffer(_BLANK_BYTES * count, _BLANK.dtype))
+    return np.frombuffer(_BLANK_BYTES * count, _BLANK.dtype)  # type: ignore[return-value]
+
+
+NO_PREDICTIONS = blank_predictions(0)
 
 
 def mark_unmeasured(predictions: Records[Prediction], axes: Sequence[int]) -> None:

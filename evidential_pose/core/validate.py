@@ -8,12 +8,7 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.core.repeats import Repeats
 from evidential_pose.frames import Frame, Frames, pose_fault
-from evidential_pose.limits import (
-    LOOP_NS,
-    MAX_FEATURE,
-    MAX_STAMP_NS,
-    NEAR_ORIGIN,
-)
+from evidential_pose.limits import LOOP_NS, MAX_FEATURE, MAX_STAMP_NS, NEAR_ORIGIN
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.reasons import NO_REASON, Kind, Reason
 
@@ -25,7 +20,7 @@ LONGEST_LENS = 100.0
 """Image sizes. Intrinsics that add up to more are in pixels."""
 FURTHEST = 100.0
 """Metres at which a camera finds an object."""
-PLACEHOLDER = np.eye(6).ravel()
+PLACEHOLDER = np.eye(6).ravel().tolist()
 """A covariance that an estimator writes when it has none."""
 BAD_STAMP = Reason(Kind.INVALID, "the stamp is beyond what ROS can hold")
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
@@ -66,7 +61,7 @@ class Validator:
             return Reason.of(frame.fault)
         if not -MAX_STAMP_NS <= stamp_ns < MAX_STAMP_NS:
             return BAD_STAMP
-        pose = features = image = camera = None
+        pose = features = image = camera = covariance = lens = None
         if self._takes_pose:
             pose = frame.pose
             if fault := self._check_pose(frame):
@@ -85,35 +80,43 @@ class Validator:
             return fault
         if size and image is not None:
             image = size.shrink(image)
-        passed, repeats = Frame(stamp_ns, pose, features, image=image, camera=camera), self._repeats
-        if frame.depth is not None:
-            passed = passed._replace(
-                depth=frame.depth,
-                camera_matrix=frame.camera_matrix,
-                depth_camera=frame.depth_camera,
-            )
         if trained.crop:
             lens = trained.crop.intrinsics if frame.intrinsics is None else frame.intrinsics
             if len(lens) != 4 or not (min(lens[:2]) > 0 and sum(map(abs, lens)) < LONGEST_LENS):
                 return Reason(Kind.INVALID, "give the intrinsics as 4 shares of the image's size")
-            passed = passed._replace(intrinsics=lens)
         if trained.is_untrained or trained.reported:
             given = frame.twist_covariance if trained.is_relative else frame.covariance
             reported = np.zeros(36) if given is None else np.ravel(given)
             if reported.shape != (36,):
                 return Reason(Kind.INVALID, f"the covariance has {reported.size} numbers, not 36")
-            is_supplied = given is not None and not np.array_equal(reported, PLACEHOLDER)
-            passed = passed._replace(covariance=reported * float(is_supplied))
-        self._stamp_ns, self._position = frame.stamp_ns, None if pose is None else pose[:3]
-        repeats.add(frame.stamp_ns, watched(passed))
+            is_supplied = given is not None and reported.tolist() != PLACEHOLDER
+            covariance = reported * float(is_supplied)
+        passed = Frame(
+            stamp_ns,
+            pose,
+            features,
+            image=image,
+            camera=camera,
+            covariance=covariance,
+            intrinsics=lens,
+            depth=frame.depth,
+            camera_matrix=frame.camera_matrix,
+            depth_camera=frame.depth_camera,
+        )
+        self._stamp_ns, self._position = stamp_ns, None if pose is None else pose[:3]
+        return self._unless_stuck(passed)
+
+    def _unless_stuck(self, frame: Frame) -> Frame | Reason:
+        repeats, frozen_after = self._repeats, self._trained.frozen_after
+        repeats.add(frame.stamp_ns, watched(frame))
         if repeats.stamps >= self._stuck_after:
             detail = f"the stamps have stopped advancing, at {frame.stamp_ns / NS_PER_SECOND:.3f} s"
             return Reason(Kind.STALE, detail)
-        repeated = 0 if trained.frozen_after is None else repeats.values
-        is_parked = self.is_robot and repeats.could_stop
-        if repeated and repeated + 1 >= (trained.frozen_after or 0) and not is_parked:
-            return Reason(Kind.REPEATING, f"{trained.frozen_after} or more like inputs in a row")
-        return passed._replace(repeated=True) if repeated or repeats.stamps else passed
+        if frozen_after is None or not repeats.values:
+            return frame._replace(repeated=True) if repeats.stamps else frame
+        if repeats.values + 1 >= frozen_after and not (self.is_robot and repeats.could_stop):
+            return Reason(Kind.REPEATING, f"{frozen_after} or more like inputs in a row")
+        return frame._replace(repeated=True)
 
     def _check_pose(self, frame: Frame) -> Reason:
         trained = self._trained

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evidential_pose.core.calibration import apply_calibration
 from evidential_pose.core.network import Network
 from evidential_pose.core.prediction import (
     JUMP,
+    NO_PREDICTIONS,
     Prediction,
-    blank_predictions,
     is_usable,
     mark_unmeasured,
 )
-from evidential_pose.estimates import Estimates
 from evidential_pose.frames import Frame
 from evidential_pose.geometry.planar import UNMEASURED
 from evidential_pose.geometry.rotations import length, minus, pose_in, store, vector_at
@@ -22,7 +20,7 @@ from evidential_pose.model.odometry import HORIZON, frames_in
 from evidential_pose.odometry.steps import StepContext, Steps
 from evidential_pose.reasons import NO_REASON, Reason
 from evidential_pose.records import Floats6, Matrix6, Records, zeros
-from evidential_pose.serving import BasePredictor
+from evidential_pose.serving import BasePredictor, Served
 
 
 class Past:
@@ -38,14 +36,12 @@ class OdometryPredictor(BasePredictor):
 
     _count: int
 
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Estimates:
+    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         checked, valid = self._validator.check(frames)
-        predictions = blank_predictions(0)
+        predictions = NO_PREDICTIONS
         if valid:
-            features = self._track.add(valid)
-            terms = self._network(features)
-            predictions = apply_calibration(self.model.calibration, features.contexts, terms)
-            self._count = _as_twists(self._past, self._count, features.contexts, predictions)
+            contexts, predictions = self._predict(valid)
+            self._count = _as_twists(self._past, self._count, contexts, predictions)
             mark_unmeasured(predictions, self.model.manifest.inputs.axes)
         return self.supervisor.decide(frames, checked, predictions, stale)
 

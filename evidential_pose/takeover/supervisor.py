@@ -10,13 +10,14 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.core.prediction import CLOCK, MOUNT, WANDER, Prediction, blank_predictions
 from evidential_pose.core.validate import LATE
-from evidential_pose.estimates import Estimates
+from evidential_pose.estimates import Decision
 from evidential_pose.frames import Frame
 from evidential_pose.model.file import Model
 from evidential_pose.reasons import NO_REASON, STARTING, Action, Kind, Reason, action_for
 from evidential_pose.records import Records, joined
 from evidential_pose.settings import TakeoverSettings, Tolerance
 from evidential_pose.takeover.advice import Trend, best_move
+from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.causes import refusal
 from evidential_pose.takeover.coast import Coast
 from evidential_pose.takeover.criteria import Criteria, Verdict
@@ -45,9 +46,8 @@ class Answer(NamedTuple):
     reason: Reason
 
 
-class _Recent(NamedTuple):
-    prediction: Records[Prediction]
-    is_news: bool
+_Recent = tuple[Records[Prediction], bool]
+"""One prediction, and whether its input was news."""
 
 
 class Supervisor:
@@ -61,6 +61,8 @@ class Supervisor:
     def __init__(self, model: Model, settings: TakeoverSettings) -> None:
         self._inputs = model.manifest.inputs
         self._criteria_for = lru_cache(CACHED)(partial(Criteria, model))
+        free_axis = self._inputs.symmetry().free_axis
+        self._box_for = lru_cache(CACHED)(lambda tolerance: Box(tolerance, free_axis))
         self.settings, self._criteria = settings, self._criteria_for(settings)
 
     def start(self) -> None:
@@ -76,8 +78,12 @@ class Supervisor:
         self._patience, self._coast = Patience(), Coast()
         self._stamp_ns: int | None = None
         self._trend, self._has_seen, self._will_wait = Trend(), False, True
-        self.stride: Floats = np.zeros(2)
+        self._latest: Records[Prediction] = blank_predictions(1)
+
+    @property
+    def stride(self) -> Floats:
         """The metres and radians that a robot may go before its localiser is due."""
+        return np.asarray(self._latest["stride"][0])
 
     def decide(
         self,
@@ -85,49 +91,39 @@ class Supervisor:
         checked: Sequence[Frame | Reason],
         predictions: Records[Prediction],
         stale: Reason,
-    ) -> Estimates:
-        """Return the estimates of frames in order. Those that passed have a prediction."""
+    ) -> tuple[list[Decision], Records[Prediction]]:
+        """Return a decision and a prediction for each frame. Those that passed come with one."""
         verdicts = enumerate(self._criteria.assess(predictions, self.outcomes.strictness))
-        decisions, answered = [], {}
+        decisions, answered, trained = [], {}, self._inputs
         for index, (frame, passed) in enumerate(zip(frames, checked, strict=True)):
             if isinstance(passed, Frame):
                 (row, verdict), self._has_seen = next(verdicts), True
                 prediction = predictions[row : row + 1]
                 if verdict:
                     answered[index] = row
-                    decisions.append(self._take(passed, prediction, verdict, stale))
-                    continue
-                passed = refusal(prediction)
-            decisions.append(self._refuse(frame, passed))
+                    action, risk, reason = self._take(passed, prediction, verdict, stale)
+                else:
+                    passed = refusal(prediction)
+            if isinstance(passed, Reason):
+                action, risk, reason = self._refuse(frame, passed)
+            child = trained.child_frame_id or frame.child_frame_id if trained.is_relative else None
+            names = trained.frame_id or frame.frame_id, frame.fixed_frame_id, child
+            decisions.append((int(frame.stamp_ns), risk, reason, action, *names))
         if len(answered) < len(frames):
             found, predictions = predictions, blank_predictions(len(frames))
             predictions[np.array(list(answered), int)] = found[list(answered.values())]
-        actions, risks, reasons = zip(*decisions, strict=True)
-        trained, is_relative = self._inputs, self._inputs.is_relative
-        return Estimates(
-            np.array([frame.stamp_ns for frame in frames], np.int64),
-            np.array(risks),
-            list(reasons),
-            list(actions),
-            [trained.frame_id or frame.frame_id for frame in frames],
-            [frame.fixed_frame_id for frame in frames],
-            [trained.child_frame_id or f.child_frame_id if is_relative else None for f in frames],
-            predictions,
-        )
+        return decisions, predictions
 
     def _take(
         self, frame: Frame, prediction: Records[Prediction], verdict: Verdict, stale: Reason
-    ) -> Answer:
-        self._check_gap(frame.stamp_ns, prediction)
-        self._coast.note(frame.stamp_ns / NS_PER_SECOND, prediction["speeds"][0])
-        self._stamp_ns, self.stride, is_news = (
-            frame.stamp_ns,
-            prediction["stride"][0],
-            not frame.repeated,
-        )
-        if self._recent and not (is_news or self._recent[-1].is_news):
+    ) -> tuple[Action, float, Reason]:
+        stamp_ns, is_news = frame.stamp_ns, not frame.repeated
+        self._check_gap(stamp_ns, prediction)
+        self._coast.note(stamp_ns / NS_PER_SECOND, prediction["speeds"][0])
+        self._stamp_ns, self._latest = stamp_ns, prediction
+        if not is_news and self._recent and not self._recent[-1][1]:
             self._recent.pop()
-        self._recent.append(_Recent(prediction, is_news))
+        self._recent.append((prediction, is_news))
         self.flag.judge(verdict, is_news, self.freshness.period)
         self._advise(prediction, verdict)
         if is_news or verdict.cause or not self._absence:
@@ -136,7 +132,7 @@ class Supervisor:
             self.interrupt(stale)
         if stale or self.flag.held or not is_news:
             prediction["fusion_pose"] = np.nan
-        return Answer(self.action(frame.stamp_ns), verdict.risk, self.flag.reason)
+        return self.action(stamp_ns), verdict.risk, self.flag.reason
 
     def _advise(self, prediction: Records[Prediction], verdict: Verdict) -> None:
         """Note whether the risk still falls. If it does not, the reason says which way to move."""
@@ -144,20 +140,21 @@ class Supervisor:
         self._will_wait = self._trend.will_reach(
             age, verdict.risk, limit, self.freshness.patience / 2
         )
-        self.move = self._move(self._criteria, self.flag.reason)
+        self.move = self.move_for(self.settings.tolerance, self.flag.reason)
         if self.move:
             way = ", ".join(f"{part:.1f}" for part in self.move)
             self.flag.reason = Reason(
                 Kind.NOISY, f"{self.flag.reason.detail}, moving along ({way})"
             )
 
-    def _move(self, criteria: Criteria, reason: Reason) -> tuple[float, ...] | None:
+    def move_for(self, tolerance: Tolerance, reason: Reason) -> tuple[float, ...] | None:
+        """Return `move`, for a reason that holds under a tolerance."""
         if reason.kind is not Kind.NOISY or self._will_wait or not self._recent:
             return None
-        one = self._recent[-1].prediction
+        one, box = self._latest, self._box_for(tolerance)
         if np.isnan(one["camera"][0, 0]):
             return None
-        return tuple(best_move(one["pose"][0], one["in_body"][0], criteria.box).tolist())
+        return tuple(best_move(one["pose"][0], one["in_body"][0], box).tolist())
 
     def _check_gap(self, stamp_ns: int, prediction: Records[Prediction]) -> None:
         gap = 0.0 if self._stamp_ns is None else (stamp_ns - self._stamp_ns) / NS_PER_SECOND
@@ -228,7 +225,7 @@ class Supervisor:
 
     def acknowledge(self) -> bool:
         """Clear all that waits for a person, unless another cause keeps the flag up."""
-        recent = [one._replace(prediction=one.prediction.copy()) for one in self._recent]
+        recent = [(prediction.copy(), is_news) for prediction, is_news in self._recent]
         for prediction, _ in recent:
             prediction["weights"][:, WANDER] = 0
             prediction["fault"] *= not MOUNT <= prediction["fault"][0] <= CLOCK
@@ -258,22 +255,17 @@ class Supervisor:
         action = "idle" if self._is_idle(reason) else action_for(reason)
         return Answer(action, risk, reason)
 
-    def move_for(self, tolerance: Tolerance, reason: Reason) -> tuple[float, ...] | None:
-        """Return `move`, for the reason that `ask` gave under a tolerance."""
-        settings = self.settings.model_copy(update={"tolerance": tolerance})
-        return self._move(self._criteria_for(settings), reason)
-
     def _replay(
         self, settings: TakeoverSettings, recent: Sequence[_Recent], strictness: float
     ) -> tuple[Flag, float]:
         flag, risk = Flag(settings), 1.0
         flag.raise_for(self._cause)
         if recent:
-            predictions = joined([one.prediction for one in recent])
+            predictions = joined([prediction for prediction, _ in recent])
             verdicts = self._criteria_for(settings).assess(predictions, strictness)
-            for verdict, one in zip(verdicts, recent, strict=True):
+            for verdict, (_, is_news) in zip(verdicts, recent, strict=True):
                 assert verdict
-                flag.judge(verdict, one.is_news, self.freshness.period)
+                flag.judge(verdict, is_news, self.freshness.period)
                 flag.latched, flag.held, risk = NO_REASON, NO_REASON, verdict.risk
         if self._absence:
             flag.pause_for(self._absence)

@@ -20,7 +20,8 @@ from support import (
 )
 
 import evidential_pose as ep
-from evidential_pose.core.engines import resolve_device
+from evidential_pose.core.engines import Checked, resolve_device
+from evidential_pose.core.engines.kernel_engine import KernelEngine
 from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.core.engines.torch_graph import TorchGraph
@@ -57,13 +58,77 @@ def test_the_torch_engine_equals_onnx_runtime(request, name, device):
                 assert_same_matrices(ours.epistemic, theirs.epistemic, 1e-2)
 
 
+@pytest.mark.parametrize("name", ["pose_model", "tracker_model", "wrist_model", "odometry_model"])
+def test_the_kernel_runs_a_small_graph_as_onnx_runtime_does(request, name, drive):
+    model = request.getfixturevalue(name)
+    frames = FRAMES.get(name, lambda: drive.odometry.select(slice(100)))()
+    predictor = ep.Predictor(model, device="cpu")
+    assert isinstance(predictor.engine._engine, KernelEngine)
+    found, predictor.engine = predictor.run(frames), OnnxEngine(model.graph)
+    expected = predictor.run(frames)
+    np.testing.assert_allclose(found.poses, expected.poses, atol=1e-6)
+    np.testing.assert_allclose(found.risk, expected.risk, atol=1e-4)
+    for term in ("aleatoric", "epistemic", "twist_covariance"):
+        assert_same_matrices(getattr(found, term), getattr(expected, term), 1e-3)
+
+
+def one_node(operator, constants, options):
+    stored = [numpy_helper.from_array(values, f"c{k}") for k, values in enumerate(constants)]
+    node = helper.make_node(operator, ["x", *(one.name for one in stored)], ["z"], **options)
+    cast = helper.make_node("Cast", ["z"], ["y"], to=TensorProto.DOUBLE)
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, None)
+    y = helper.make_tensor_value_info("y", TensorProto.DOUBLE, None)
+    return helper.make_model(
+        helper.make_graph([node, cast], "one", [x], [y], stored),
+        opset_imports=[helper.make_opsetid("", 18)],
+        ir_version=9,
+    ).SerializeToString()
+
+
+def weights(*shape):
+    return np.random.default_rng(1).normal(size=shape).astype("f")
+
+
+@pytest.mark.parametrize(
+    ("operator", "constants", "options"),
+    [
+        *((name, [], {}) for name in ("Abs", "Asinh", "Cos", "Exp", "Relu", "Sigmoid", "Sign")),
+        *((name, [weights(5, 1)], {}) for name in ("Add", "Sub", "Mul", "Div", "Max", "Min")),
+        *(("MatMul", [weights(7, width)], {}) for width in (1, 7, 64, 65, 200)),
+        ("Clip", [np.array(-0.5, "f"), np.array(0.2, "f")], {}),
+        ("Gather", [np.array([3, 0, 0, -1])], {"axis": 2}),
+        ("ReduceMean", [np.array([1])], {"keepdims": 0}),
+        ("ReduceSum", [np.array([-1])], {}),
+        ("Slice", [np.array([6]), np.array([0]), np.array([2]), np.array([-2])], {}),
+        ("Softmax", [], {"axis": 1}),
+        ("Transpose", [], {"perm": [0, 2, 1]}),
+    ],
+)
+def test_each_of_the_kernels_operators_is_onnx_runtimes(operator, constants, options):
+    graph, inputs = one_node(operator, constants, options), {"x": weights(3, 5, 7)}
+    expected, engine = OnnxEngine(graph)(inputs)["y"], KernelEngine(graph)
+    np.testing.assert_allclose(engine(inputs)["y"], expected, rtol=1e-5, atol=1e-5)
+    inputs["x"][1] = np.nan  # It must reach the result, and no other frame's.
+    assert np.isnan(engine(inputs)["y"][1]).all()
+    np.testing.assert_allclose(engine(inputs)["y"][2], expected[2], rtol=1e-5, atol=1e-5)
+    with pytest.raises(ModelError, match="do not fit"):
+        engine({"x": weights(3, 5, 6)})
+
+
+def test_what_the_kernel_cannot_run_is_left_to_onnx_runtime():
+    graph, inputs, complaints = one_node("Pow", [np.array(3, "f")], {}), {"x": weights(2, 4)}, []
+    engine = Checked(KernelEngine(graph), OnnxEngine(graph), complaints.append)
+    np.testing.assert_allclose(engine(inputs)["y"], inputs["x"] ** 3, rtol=1e-5)
+    assert len(complaints) == 1
+
+
 def test_the_cpu_path_never_imports_torch(pose_model_path, tmp_path):
     folder = write_folder(tmp_path / "run", *noisy_run(0, 10))
     script = (
         "import sys, evidential_pose as ep\n"
         "for device in ('cpu', 'auto'):\n"
         "    ep.predict(ep.load_model(sys.argv[1]), sys.argv[2], device=device)\n"
-        "assert 'onnxruntime' in sys.modules and 'torch' not in sys.modules"
+        "assert 'onnxruntime' in sys.modules and not {'torch', 'onnx'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, pose_model_path, folder], check=True)
 
@@ -134,14 +199,7 @@ POOL = {"kernel_shape": [3, 3]}
     ],
 )
 def test_torch_pads_as_onnx_runtime_does(operator, constants, options):
-    stored = [numpy_helper.from_array(values, f"c{k}") for k, values in enumerate(constants)]
-    node = helper.make_node(operator, ["x", *(one.name for one in stored)], ["y"], **options)
-    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in "xy")
-    graph = helper.make_model(
-        helper.make_graph([node], "one", *ends, stored),
-        opset_imports=[helper.make_opsetid("", 18)],
-        ir_version=9,
-    ).SerializeToString()
+    graph = one_node(operator, constants, options)
     inputs = {"x": np.random.default_rng(0).normal(-1, 1, (2, 2, 8, 7)).astype("f")}
     expected = OnnxEngine(graph)(inputs)["y"]
     np.testing.assert_allclose(TorchEngine(graph, "cpu")(inputs)["y"], expected, atol=1e-5)

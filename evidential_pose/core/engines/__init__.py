@@ -1,10 +1,11 @@
-"""Run a model's graph: ONNX Runtime on the CPU, which needs no torch, or torch on a GPU."""
+"""Run a model's graph: in a kernel if it is small, else in ONNX Runtime, or with torch on a GPU."""
 
 import ctypes
 import logging
 import math
 import timeit
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
@@ -13,8 +14,11 @@ from evidential_pose.arrays import Arrays
 from evidential_pose.errors import DeviceError, ModelError
 from evidential_pose.model.file import Model
 
+_log = logging.getLogger(__name__)
 GPU_FROM = 40_000
 """Numbers in an image. For any smaller input, the CPU is done before a GPU has started."""
+KERNEL_UP_TO = 2**20
+"""Bytes of a graph. Beyond them, ONNX Runtime's products make up for its calls."""
 TRIALS = 5
 APART = 0.03
 """The share of its size by which an output may differ between engines: room for half precision."""
@@ -55,17 +59,17 @@ class Fastest:
 
 
 class Checked:
-    """An engine on the GPU, unless on the first input it fails or disagrees with the CPU's."""
+    """An engine, unless on the first input it fails or disagrees with ONNX Runtime."""
 
-    def __init__(self, on_gpu: Engine, on_cpu: Engine, insists: bool) -> None:
-        self._engine, self._on_cpu, self._insists = on_gpu, on_cpu, insists
-        self.device, self._is_checked = on_gpu.device, False
+    def __init__(self, engine: Engine, runtime: Engine, complain: Callable[[str], None]) -> None:
+        self._engine, self._runtime, self._complain = engine, runtime, complain
+        self.device, self._is_checked = engine.device, False
 
     def __call__(self, inputs: Arrays) -> Arrays:
         if not self._is_checked:
-            if problem := _disagreement(self._engine, inputs, self._on_cpu(inputs)):
-                _do_without_gpu(problem, self._insists)
-                self._engine, self.device = self._on_cpu, self._on_cpu.device
+            if problem := _disagreement(self._engine, inputs, self._runtime(inputs)):
+                self._complain(problem)
+                self._engine, self.device = self._runtime, self._runtime.device
             self._is_checked = True
         return self._engine(inputs)
 
@@ -75,16 +79,16 @@ def _disagreement(engine: Engine, inputs: Arrays, expected: Arrays) -> str:
         found = engine(inputs)
         for name, values in expected.items():
             if not np.linalg.norm(found[name] - values) <= APART * np.linalg.norm(values) + 1e-9:
-                return f"the GPU's {name} differs from ONNX Runtime's"
+                return f"gave a {name} that differs from ONNX Runtime's"
     except Exception as error:  # Those of CUDA and of torch share no narrower base class.
-        return f"the GPU failed ({' '.join(str(error).split())})"
+        return f"failed ({' '.join(str(error).split())})"
     return ""
 
 
 def _do_without_gpu(problem: str, insists: bool) -> None:
     if insists:
         raise DeviceError(f"the device is cuda, but {problem}; choose auto or cpu")
-    logging.getLogger(__name__).warning("%s, so the CPU serves", problem)
+    _log.warning("%s, so the CPU serves", problem)
 
 
 def _driver_sees_a_gpu() -> bool:
@@ -123,21 +127,24 @@ def open_engine(model: Model, device: str) -> Engine:
     """Return the engine for a device. `auto` takes a GPU only for a model that it speeds up."""
     if not model.graph:
         return NoEngine()
+    from evidential_pose.core.engines.kernel_engine import KernelEngine
     from evidential_pose.core.engines.onnx_engine import OnnxEngine
 
-    inputs = model.manifest.inputs
+    inputs, insists = model.manifest.inputs, device == "cuda"
     is_large = bool(inputs.backbone and inputs.image)
     is_small = not is_large and (not inputs.image or math.prod(inputs.image.shape) < GPU_FROM)
-    on_cpu = OnnxEngine(model.graph, is_large)
+    runtime = OnnxEngine(model.graph, is_large)
     if (device == "auto" and is_small) or resolve_device(device) == "cpu":
-        return on_cpu
+        if inputs.image or len(model.graph) > KERNEL_UP_TO:
+            return runtime
+        return Checked(KernelEngine(model.graph), runtime, partial(_log.debug, "the kernel %s"))
     try:
         from evidential_pose.core.engines.torch_engine import TorchEngine
 
         on_gpu = TorchEngine(model.graph, "cuda", try_half=is_large)
     # A user's network may have an operator that only the CPU runs, or the GPU be full.
     except (ImportError, ModelError, RuntimeError) as error:
-        _do_without_gpu(" ".join(str(error).split()), device == "cuda")
-        return on_cpu
-    checked = Checked(on_gpu, on_cpu, insists=device == "cuda")
-    return checked if device == "cuda" else Fastest([on_cpu, checked])
+        _do_without_gpu(" ".join(str(error).split()), insists)
+        return runtime
+    checked = Checked(on_gpu, runtime, lambda fault: _do_without_gpu(f"the GPU {fault}", insists))
+    return checked if insists else Fastest([runtime, checked])

@@ -1,12 +1,10 @@
-"""The CPU engine."""
+"""The engine that runs any graph, and by which the others are checked."""
 
 import os
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 from evidential_pose.arrays import Arrays
@@ -47,33 +45,16 @@ class _SingleFrame:
 
     def __init__(self, session: onnxruntime.InferenceSession, example: Arrays) -> None:
         self._session, self._binding = session, session.io_binding()
-        self._own = {arg.name: example[arg.name].copy() for arg in session.get_inputs()}
+        self._inputs = {arg.name: example[arg.name].copy() for arg in session.get_inputs()}
         self._outputs = {name: values.copy() for name, values in _run(session, example).items()}
-        self._bound: Arrays = {}
-        self._last: Arrays = {}
-        for name, values in self._own.items():
-            self._bind(name, values)
+        for name, values in self._inputs.items():
+            self._binding.bind_ortvalue_input(name, _wrap(values))
         for name, values in self._outputs.items():
             self._binding.bind_ortvalue_output(name, _wrap(values))
 
-    def _bind(self, name: str, values: NDArray[Any]) -> None:
-        self._bound[name] = values
-        self._binding.bind_ortvalue_input(name, _wrap(values))
-
-    def _take(self, name: str, given: NDArray[Any]) -> None:
-        """An array that comes twice in a row is its caller's buffer, and is read where it lies."""
-        own = self._own[name]
-        if given is self._last.get(name) and given.flags.c_contiguous and given.dtype == own.dtype:
-            self._bind(name, given)
-            return
-        if self._bound[name] is not own:
-            self._bind(name, own)
-        own[...] = self._last[name] = given
-
     def __call__(self, inputs: Arrays) -> Arrays:
-        for name, bound in self._bound.items():
-            if inputs[name] is not bound:
-                self._take(name, inputs[name])
+        for name, values in self._inputs.items():
+            values[...] = inputs[name]
         self._session.run_with_iobinding(self._binding)
         return self._outputs
 

@@ -9,15 +9,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from evidential_pose.core.engines.graph import DTYPES, RESHAPING, Node, Value, read_graph
 from evidential_pose.errors import ModelError
-
-Value = Any
-"""A Tensor on the device, or a NumPy array of whole numbers on the host."""
 
 
 def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -25,29 +22,6 @@ def _reduction(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         return function(x, dim=list(map(int, axes)) or list(range(x.dim())), keepdim=bool(keepdims))
 
     return run
-
-
-def _reshape(x: Value, shape: Value, allowzero: int = 0) -> Value:
-    return x.reshape([int(n) if n or allowzero else x.shape[k] for k, n in enumerate(shape)])
-
-
-def _slice(x: Value, starts: Value, ends: Value, axes: Value = None, steps: Value = None) -> Value:
-    index = [slice(None)] * x.ndim
-    for k, axis in enumerate(range(len(starts)) if axes is None else axes):
-        index[axis] = slice(int(starts[k]), int(ends[k]), 1 if steps is None else int(steps[k]))
-    return x[tuple(index)]
-
-
-def _split(x: Tensor, sizes: Value = None, axis: int = 0, num_outputs: int = 0) -> Value:
-    return x.chunk(num_outputs, axis) if sizes is None else x.split(sizes.tolist(), axis)
-
-
-def _squeeze(x: Value, axes: Value = None) -> Value:
-    return x.squeeze() if axes is None else x.squeeze(tuple(axes.tolist()))
-
-
-def _unsqueeze(x: Value, axes: Value) -> Value:
-    return x.reshape(np.expand_dims(np.broadcast_to(0, x.shape), axes.tolist()).shape)
 
 
 def _concat(*parts: Value, axis: int) -> Value:
@@ -139,13 +113,14 @@ def _resize(x: Tensor, _: Value, scales: Value, sizes: Value = None, **options: 
 
 
 def _cast(x: Tensor, to: int) -> Tensor:
-    return x.to(torch.from_numpy(np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(to))).dtype)
+    return x.to(torch.from_numpy(np.empty(0, DTYPES[to])).dtype)
 
 
 _SAME_NAME = (
     "Abs Asinh Atan Cos Erf Exp IsNaN Log MatMul Neg Reciprocal Relu Sigmoid Sign Sin Sqrt Tanh"
 )
 OPERATORS: dict[str, Callable[..., Value]] = {
+    **RESHAPING,
     **{name: getattr(torch, name.lower()) for name in _SAME_NAME.split()},
     "Add": lambda a, b: a + b,
     "ArgMax": lambda x, axis=0, keepdims=1, **_: x.argmax(axis, bool(keepdims)),
@@ -162,7 +137,6 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "GatherElements": lambda x, indices, axis=0: x.gather(axis, indices),
     "Gemm": _gemm,
     "Greater": lambda a, b: a > b,
-    "Identity": lambda x: x,
     "InstanceNormalization": lambda x, weight, bias, epsilon=1e-5: torch.group_norm(
         x, x.shape[1], weight, bias, epsilon
     ),
@@ -179,74 +153,48 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "ReduceMean": _reduction(torch.mean),
     "ReduceMin": _reduction(torch.amin),
     "ReduceSum": _reduction(torch.sum),
-    "Reshape": _reshape,
     "Resize": _resize,
-    "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
-    "Slice": _slice,
     "Softmax": lambda x, axis=-1: x.softmax(axis),
     "Softplus": functional.softplus,
-    "Split": _split,
-    "Squeeze": _squeeze,
     "Sub": lambda a, b: a - b,
     "TopK": lambda x, k, axis=-1, largest=1, **_: x.topk(k.item(), axis, bool(largest)),
     "Transpose": lambda x, perm: x.permute(perm),
-    "Unsqueeze": _unsqueeze,
     "Where": torch.where,
 }
 """Those of opset 18 that our graphs and common backbones hold. A released one is never removed."""
-HALF = {OPERATORS[name] for name in ("Conv", "Relu", "Add", "MaxPool")}
+HALF = ("Conv", "Relu", "Add", "MaxPool")
 """Half precision begins at a convolution, and lasts while it meets only these."""
-
-
-def _with_indices(graph: onnx.GraphProto) -> set[str]:
-    return {"MaxPool with indices" for n in graph.node if n.op_type == "MaxPool" and n.output[1:]}
 
 
 class TorchGraph:
     """Maps a graph's named inputs to its named outputs, on one device."""
 
     def __init__(self, graph: bytes, device: str) -> None:
-        parsed = onnx.load_from_string(graph).graph
-        if unknown := {node.op_type for node in parsed.node} - OPERATORS.keys() | _with_indices(
-            parsed
-        ):
+        self._graph = read_graph(graph)
+        self.inputs, nodes = self._graph.inputs, self._graph.nodes
+        if unknown := {node.operator for node in nodes} - OPERATORS.keys():
             raise ModelError(
                 f"torch cannot run the model's {', '.join(sorted(unknown))}; choose cpu"
             )
-        self.inputs = [value.name for value in parsed.input]
         self.is_half, self._halves = False, dict[str, Tensor]()
-        self._outputs = [value.name for value in parsed.output]
-        self._constants: dict[str, Value] = {"": None}
-        scales = {node.input[2] for node in parsed.node if node.op_type == "Resize"}
-        for stored in parsed.initializer:
-            if onnx.external_data_helper.uses_external_data(stored):
-                raise ModelError("cannot load the model's graph, which names another file")
-            values = onnx.numpy_helper.to_array(stored)
-            whole = values.dtype.kind == "i" or stored.name in scales
-            self._constants[stored.name] = values if whole else torch.tensor(values, device=device)
-        self._steps = [
-            (
-                OPERATORS[node.op_type],
-                list(node.input),
-                {field.name: onnx.helper.get_attribute_value(field) for field in node.attribute},
-                list(node.output),
-            )
-            for node in parsed.node
-        ]
+        scales = {node.inputs[2] for node in nodes if node.operator == "Resize"}
+        self._constants: dict[str, Value] = {
+            name: values
+            if values.dtype.kind == "i" or name in scales
+            else torch.tensor(values, device=device)
+            for name, values in self._graph.constants.items()
+        }
 
     def __call__(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        values = self._constants | inputs
-        for operator, given, options, made in self._steps:
-            arguments = [values[name] for name in given]
-            if self.is_half and operator is _conv:
-                arguments = list(map(self._half, given, arguments))
-            elif self.is_half and operator not in HALF:
-                arguments = [
-                    a.float() if getattr(a, "dtype", 0) is torch.half else a for a in arguments
-                ]
-            result = operator(*arguments, **options)
-            values.update(zip(made, result if isinstance(result, tuple) else [result], strict=True))
-        return {name: values[name].contiguous() for name in self._outputs}
+        found = self._graph.run(self._constants | inputs, self._apply)
+        return {name: values.contiguous() for name, values in found.items()}
+
+    def _apply(self, node: Node, given: list[Value]) -> Value:
+        if self.is_half and node.operator == "Conv":
+            given = list(map(self._half, node.inputs, given))
+        elif self.is_half and node.operator not in HALF:
+            given = [x.float() if getattr(x, "dtype", 0) is torch.half else x for x in given]
+        return OPERATORS[node.operator](*given, **node.options)
 
     def _half(self, name: str, values: Tensor) -> Tensor:
         """Return the values as a GPU convolves them fastest. Weights are converted once."""

@@ -4,12 +4,7 @@ import math
 
 import numpy as np
 
-from evidential_pose.arrays import (
-    NS_PER_SECOND,
-    Arrays,
-    Floats,
-    Ints,
-)
+from evidential_pose.arrays import NS_PER_SECOND, Arrays, Floats, Ints
 from evidential_pose.core.features import Features, Tracker
 from evidential_pose.core.prediction import CAMERA_JUMP
 from evidential_pose.core.track import spans as means
@@ -61,19 +56,21 @@ class Track(Tracker):
 
     def __init__(self, tracking: Tracking, inputs: InputDescription) -> None:
         super().__init__(inputs)
-        self._follows_camera, self._symmetry = tracking.follows_camera, inputs.symmetry()
-        self._state, self._window = zeros(State), zeros(Sample, WINDOW)
+        self._follows_camera, symmetry = tracking.follows_camera, inputs.symmetry()
+        state = zeros(State)
         declared = dict(tracking) | dict(inputs) | {"axes": list(map(AXES.index, tracking.axes))}
         for name in declared.keys() & State.__annotations__:
-            self._state[name] = declared[name]
+            state[name] = declared[name]
         self._spans, count = zeros(Span, len(tracking.spans)), len(tracking.spans)
         for name in ("size", "jitter_power", "parallax"):
             self._spans[name] = [getattr(span, name) for span in tracking.spans]
         self._spans["longest_stride"] = [span.stride for span in tracking.spans]
-        self._kept = np.zeros((count, means.ROWS, self._spans["size"].max()))
-        self._sizes, self._scratch = {"spans": count, "candidates": count + 2}, np.zeros(MEDIAN)
-        self._single = self._blank(1)  # The engine binds to arrays that stay the same.
+        kept = np.zeros((count, means.ROWS, self._spans["size"].max()))
+        self._sizes = {"spans": count, "candidates": count + 2}
+        self._single = self._blank(1)
         self._single_bytes = np.asarray(self._single[0]).view(np.uint8)
+        rotations = symmetry.symmetry_rotations, symmetry.free_axis
+        self._memory = state, zeros(Sample, WINDOW), self._spans, kept, np.zeros(MEDIAN), *rotations
 
     def reset(self) -> None:
         self._spans["added"] = 0
@@ -88,13 +85,8 @@ class Track(Tracker):
         features, inputs = self._single if len(frames) == 1 else self._blank(len(frames))
         contexts = zeros(TrackContext, len(frames))
         cameras = frames.cameras if self._follows_camera and frames.cameras is not None else STILL
-        state = self._state, self._window, self._spans, self._kept, self._scratch
-        rotations = self._symmetry.symmetry_rotations, self._symmetry.free_axis
-        stamps_ns, poses = (
-            frames.stamps_ns.copy(),
-            frames.poses.copy(),
-        )  # One layout to compile for.
-        _follow(*state, *rotations, stamps_ns, poses, cameras.copy(), features, contexts)
+        rows = frames.stamps_ns.copy(), frames.poses.copy(), cameras.copy()  # In one layout.
+        _follow(*self._memory, *rows, features, contexts)
         return Features(inputs, contexts)
 
 
