@@ -14,13 +14,17 @@ PINS := --constraint constraints.txt
 endif
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint gpu light lowest
+.PHONY: demo test lint kernels gpu light lowest
 
 demo: $(VENV)/installed
 	$(BIN)/evidential-pose demo
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2
+test: lint kernels
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+
+# Otherwise both workers would compile them. With `make -j2`, this runs beside the lint.
+kernels: $(VENV)/installed
+	$(BIN)/python -c 'import evidential_pose as ep; ep.Predictor(ep.load_model("untrained"))'
 
 gpu: $(VENV)/installed
 	$(BIN)/python benchmarks/gpu.py
@@ -48,6 +52,6 @@ lint: $(VENV)/installed
 $(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	touch $(VENV)/COLCON_IGNORE
-	$(BIN)/python -m pip install --quiet --upgrade pip
-	$(BIN)/python -m pip install $(PINS) --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m pip install --quiet --no-compile --upgrade pip
+	$(BIN)/python -m pip install --no-compile $(PINS) --editable '.[$(EXTRAS)]'
 	touch $@

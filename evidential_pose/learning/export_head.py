@@ -133,7 +133,8 @@ def export_head(module: nn.Module, example: dict[str, Tensor]) -> bytes:
         module.eval()(example)  # This traces what the variance passes through.
     with torch.inference_mode():  # Here torch leaves operators such as `linear` whole.
         inputs = {name: values.clone() for name, values in example.items()}
-        with _Notes(inputs) as notes:
+        notes = _Notes(inputs)
+        with notes:
             outputs = module(inputs)
     public = {notes.names[values]: name for name, values in outputs.items()}
     names = {values: public.get(name, name) for values, name in notes.names.items()}

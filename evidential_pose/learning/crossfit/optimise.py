@@ -11,7 +11,8 @@ from torch.func import functional_call, stack_module_state, vmap
 Advance = Callable[[float], object]
 """Is told of each share of the work that is done."""
 
-CHECKS = 20
+CHECKS, STEPS_BETWEEN = 20, 20
+"""The most checks on the held-out rows, and the fewest steps that are worth one."""
 SCORED_ROWS = 2048
 
 
@@ -93,15 +94,16 @@ def optimise(
         totals: Tensor = torch.where(held_count[:, 0] > 0, means * held_count[:, 0], 0)
         return totals.reshape(-1, size).sum(1) / folds.shape[1]
 
-    stride = max(1, -(-schedule.steps // CHECKS))
+    checks = min(CHECKS, max(1, schedule.steps // STEPS_BETWEEN))
+    stride = max(1, -(-schedule.steps // checks))
     plain = schedule.patience is None
     optimiser = torch.optim.AdamW(
         weights.values(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, float(plain), stride * CHECKS)
+    decay = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, float(plain), stride * checks)
     average = {name: value.detach().clone() for name, value in weights.items()}
     best, best_scores, last_gain = copy.deepcopy(average), score(average), 0
-    for check in range(1, CHECKS + 1):
+    for check in range(1, checks + 1):
         template.train()
         for step in range(stride):
             optimiser.zero_grad()
@@ -111,7 +113,7 @@ def optimise(
             if (stride - step) % 4 == 1:
                 for name, value in weights.items():
                     average[name].lerp_(value.detach(), 1.0 if plain else min(1.0, 8 / stride))
-        advance(1 / CHECKS)
+        advance(1 / checks)
         if plain:
             best = average
             continue
@@ -125,7 +127,7 @@ def optimise(
             best[name][taken] = value[taken]
         last_gain = check if gained.any() else last_gain
         if check - last_gain == schedule.patience:
-            advance(1 - check / CHECKS)
+            advance(1 - check / checks)
             break
     for k, objective in enumerate(objectives):
         objective.load_state_dict({name: value[k] for name, value in best.items()}, strict=False)
