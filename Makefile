@@ -52,6 +52,6 @@ lint: $(VENV)/installed
 $(VENV)/installed: setup.py constraints.txt
 	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	touch $(VENV)/COLCON_IGNORE
-	$(BIN)/python -m pip install --quiet --no-compile --upgrade pip
-	$(BIN)/python -m pip install --no-compile $(PINS) --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m pip install --quiet --upgrade pip
+	$(BIN)/python -m pip install $(PIP_OPTIONS) $(PINS) --editable '.[$(EXTRAS)]'
 	touch $@

@@ -136,7 +136,7 @@ def export_head(module: nn.Module, example: dict[str, Tensor]) -> bytes:
         notes = _Notes(inputs)
         with notes:
             outputs = module(inputs)
-    public = {notes.names[values]: name for name, values in outputs.items()}
+    public: dict[str, str] = {notes.names[values]: name for name, values in outputs.items()}
     names = {values: public.get(name, name) for values, name in notes.names.items()}
     nodes, constants, needed = [], list[onnx.TensorProto](), set(outputs)
 
