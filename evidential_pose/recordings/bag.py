@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -22,7 +22,7 @@ from evidential_pose.messages.decoders import (
 from evidential_pose.messages.depth import Shot, lens_of
 from evidential_pose.messages.detections import ARRAYS, DETECTIONS, POSE_ARRAY, ArrayFollower
 from evidential_pose.messages.images import CAMERA_INFO
-from evidential_pose.messages.parts import Part, stamp_of
+from evidential_pose.messages.parts import Part, raw_pose_parts, stamp_of
 from evidential_pose.messages.transforms import (
     TF_MESSAGE,
     TransformFollower,
@@ -30,6 +30,7 @@ from evidential_pose.messages.transforms import (
     transforms_of,
 )
 from evidential_pose.model.images import Lens
+from evidential_pose.model.inputs import POSE_STAMPED
 from evidential_pose.recordings.definitions import converter
 from evidential_pose.recordings.series import Series, SeriesBuilder
 from evidential_pose.recordings.storage import Storage
@@ -114,6 +115,8 @@ class Bag(Storage):
         """
         listeners: list[tuple[str | None, Listener]] = []
         finishers: dict[str, Callable[[], Series]] = {}
+        raw = {t for t, kind in self.types.items() if kind == POSE_STAMPED and not self.is_ros1}
+        raw -= {self.topic(name) or "" for key, name in names.items() if key not in POSE_ROLES}
         for key, name in names.items():
             role, topic, selector = key.split()[0], self.topic(name), split_source(name)[1]
             if not topic:
@@ -125,6 +128,7 @@ class Bag(Storage):
             elif decoder := decoder_for(role, kind := self.types[topic], selector):
                 if cameras is not None and kind in ARRAYS:
                     decoder = _seen_from(cameras, ArrayFollower([selector], kind), role)
+                decoder = raw_pose_parts if topic in raw else decoder
                 builder = SeriesBuilder(name, kind)
                 listeners.append((topic, partial(_collect, decoder, builder)))
                 if isinstance(decoder, TransformFollower):
@@ -134,7 +138,7 @@ class Bag(Storage):
             else:
                 raise self._unfit(role, name)
         try:
-            self.visit(listeners)
+            self.visit(listeners, raw)
             return {key: finish() for key, finish in finishers.items()}
         except EvidentialPoseError as error:
             where = "" if str(self.path) in str(error) else f"{self.path}: "
@@ -184,11 +188,11 @@ class Bag(Storage):
         moving = [name for name in topics if not name.endswith("_static")]
         return {name: self.tf_log(name) for name in moving or topics}
 
-    def visit(self, listeners: list[tuple[str | None, Listener]]) -> None:
+    def visit(self, listeners: list[tuple[str | None, Listener]], raw: Container[str] = ()) -> None:
         """Decode each message of the named topics once, and pass it to their listeners."""
         by_topic = {t: [one for own, one in listeners if own == t] for t, _ in listeners if t}
         with self.errors():
-            for topic, arrival_ns, message in self.decoded(by_topic):
+            for topic, arrival_ns, message in self.decoded(by_topic, raw):
                 for listener in by_topic[topic]:
                     listener(arrival_ns, message)
 

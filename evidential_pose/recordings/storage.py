@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -142,9 +142,9 @@ class Storage:
                     packed = not self.is_ros1 and data[:4] == _ZSTD_MAGIC
                     yield connection.topic, time_ns, zstd.decompress(data) if packed else data
 
-    def decoded(self, topics: Collection[str]) -> Iterator[tuple[str, int, Any]]:
-        """Yield (topic, log time, message) for these topics alone."""
-        readers = {topic: deserialiser(self.topics[topic]) for topic in topics}
+    def decoded(self, topics: Collection[str], raw: Container[str] = ()) -> Iterator[Any]:
+        """Yield (topic, log time, message) for these topics alone. The `raw` ones stay bytes."""
+        readers = {t: bytes if t in raw else deserialiser(self.topics[t]) for t in topics}
         with self.errors():
             for topic, time_ns, data in self.messages(topics):
                 yield topic, time_ns, readers[topic](data)

@@ -12,7 +12,7 @@ from evidential_pose.messages.parts import Part
 from evidential_pose.model.images import Lens, decode
 from evidential_pose.reasons import Kind, Reason
 from evidential_pose.recordings.series import Series
-from evidential_pose.recordings.text import formats
+from evidential_pose.recordings.text import readers
 from evidential_pose.recordings.text.intrinsics import FILE, read_lens
 from evidential_pose.recordings.text.matrices import matrix_files, read_matrices
 from evidential_pose.recordings.text.table import Table
@@ -86,7 +86,7 @@ class TextFolder:
         with self._reading(name) as path:
             if path.is_dir():
                 return read_matrices(path, name, self.notes)
-            read = formats.read_features if role == "features" else formats.read_poses
+            read = readers.read_features if role == "features" else readers.read_poses
             series = read(table := Table(path), name)
         self.notes += [f"{path.name}: {note}" for note in table.notes]
         return series
@@ -94,7 +94,7 @@ class TextFolder:
     def bodies(self, name: str) -> list[str]:
         """Return a source for each body of a file of poses, unless none has to be named."""
         with self._reading(name) as path:
-            titles = [] if path.is_dir() else formats.body_titles(Table(path))
+            titles = [] if path.is_dir() else readers.body_titles(Table(path))
         return [f"{name}:{title}" for title in titles] if len(titles) > 1 else [name]
 
     def lens(self, images: str) -> Lens | None:
@@ -104,7 +104,7 @@ class TextFolder:
     def image_files(self, name: str) -> Series:
         """Return a list of `t path` lines, with the files as its values."""
         with self._reading(name) as path:
-            return formats.read_image_list(path, name, self.notes)
+            return readers.read_image_list(path, name, self.notes)
 
     def shots(self, name: str) -> Iterator[tuple[int, Shot]]:
         """Yield such a list's images with their times of arrival."""

@@ -8,12 +8,8 @@ import numpy as np
 from evidential_pose.arrays import NS_PER_SECOND, Floats
 from evidential_pose.errors import RecordingError
 from evidential_pose.recordings.series import Series
-from evidential_pose.recordings.text.formats import (
-    matrix_poses,
-    series_of,
-    stamps_beside,
-    to_stamps,
-)
+from evidential_pose.recordings.text.formats import stamps_beside, to_stamps
+from evidential_pose.recordings.text.readers import matrix_poses, series_of
 from evidential_pose.recordings.text.table import Table
 
 RATE = 30
