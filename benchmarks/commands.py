@@ -1,8 +1,10 @@
 """Time and peak memory of each command, on small and large simulated recordings.
 
     python benchmarks/commands.py MODEL [--frames 500 108000 1080000] [--features 1 2048]
+        [--only predict evaluate]
 
-The model must take poses alone. 108,000 frames are an hour at 30 Hz.
+The model must take poses alone. 108,000 frames are an hour at 30 Hz. With no `go`, each of
+`evaluate`'s picks looks for its whole time.
 """
 
 import argparse
@@ -27,7 +29,8 @@ from evidential_pose.simulation.box import TOPICS, simulate
 
 PROBE = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)"""
 
 
 def record(path: Path, frames: int, features: int = 0) -> None:
@@ -54,13 +57,11 @@ def record(path: Path, frames: int, features: int = 0) -> None:
 
 def timed(*words: object) -> str:
     """Run a command, and return its seconds and peak memory as a table cell."""
-    start, command = (
-        time.perf_counter(),
-        [sys.executable, "-m", "evidential_pose", *map(str, words)],
-    )
+    start, command = time.perf_counter(), [sys.executable, "-m", "evidential_pose", *words]
     # A fresh, small parent, because a child's peak starts at that of the process that forked it.
-    peak = subprocess.check_output([sys.executable, "-S", "-c", PROBE, *command])
-    return f"{time.perf_counter() - start:.1f} s, {int(peak) / 1000:.0f} MB"
+    used = subprocess.check_output([sys.executable, "-S", "-c", PROBE, *map(str, command)])
+    cpu, peak = map(float, used.split())
+    return f"{time.perf_counter() - start:.2f} s ({cpu:.2f} s of CPU), {peak / 1000:.0f} MB"
 
 
 def library_floor(bag: Path, output: Path, scratch: Path) -> float:
@@ -105,6 +106,7 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--frames", nargs="*", type=int, default=[500, 108_000, 1_080_000])
     parser.add_argument("--features", nargs="*", type=int, default=[1, 2048])
+    parser.add_argument("--only", nargs="*", default=[""], help="how the rows' titles start")
     args = parser.parse_args()
     print(f"--help: {timed('--help')}")
     with tempfile.TemporaryDirectory() as name:
@@ -117,12 +119,15 @@ def main() -> None:
                 "predict to CSV": ["predict", args.model, bag, "--output", folder / "out.csv"],
                 "predict to MCAP": ["predict", args.model, bag, "--output", folder / "out.mcap"],
                 "evaluate": ["evaluate", args.model, bag, "--report", report],
+                "evaluate, no go": ["evaluate", args.model, bag, "--tolerance", *[1e-4] * 6],
                 "train": ["train", bag, "--output", model],
             }
             for title, words in commands.items():
-                print(f"{frames} frames, {title}: {timed(*words)}", flush=True)
-            print(f"  report: {report.stat().st_size / 1e6:.2f} MB")
-            if 10_000 < frames < 200_000:
+                if title.startswith(tuple(args.only)):
+                    print(f"{frames} frames, {title}: {timed(*words)}", flush=True)
+            if report.exists():
+                print(f"  report: {report.stat().st_size / 1e6:.2f} MB")
+            if 10_000 < frames < 200_000 and "" in args.only:
                 time_api(ep.load_model(args.model), bag, frames, folder)
         for features in args.features:
             record(bag, 5000, features)

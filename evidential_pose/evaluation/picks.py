@@ -1,11 +1,13 @@
 """Score the flag as a planner uses it: reset, look, and grasp at the first `go`."""
 
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Bools, Floats
 from evidential_pose.errors import SettingsError
+from evidential_pose.estimates import Estimates
 from evidential_pose.frames import Frames
 from evidential_pose.geometry import poses
 from evidential_pose.serving import BasePredictor
@@ -27,6 +29,18 @@ class Pick(NamedTuple):
     """For each of its poses, whether a grasp at that one would miss."""
     scores: Floats
     """Their features."""
+
+
+def _first_go(predictor: BasePredictor, frames: Frames) -> tuple[int, Floats] | None:
+    """Reset, and return the row and the pose of the grasp. A long look is served in batches."""
+    predictor.reset()
+    rest, start = iter(frames), 0
+    while batch := list(islice(rest, min(start + 4, 64))):
+        found = Estimates.of(*predictor._serve(batch))
+        if (is_go := found.answered & ~found.takeover).any():
+            return start + int(is_go.argmax()), found.poses[is_go][0]
+        start += len(batch)
+    return None
 
 
 class PickScoring:
@@ -59,15 +73,13 @@ class PickScoring:
         self, predictor: BasePredictor, frames: Frames, truth: Floats, usable: Bools
     ) -> Pick | None:
         """Return None if the truth is not known at the grasp."""
-        predictor.reset()
         wait, missed = np.nan, False
-        for frame, true in zip(frames, truth, strict=True):
-            if (found := predictor.update(frame)).action == "go" and found.pose is not None:
-                if np.isnan(true[0]):
-                    return None
-                wait = (frame.stamp_ns - frames.stamps_ns[0]) / NS_PER_SECOND
-                missed = bool(self._misses(true[None], found.pose[None])[0])
-                break
+        if go := _first_go(predictor, frames):
+            row, pose = go
+            if np.isnan(truth[row, 0]):
+                return None
+            wait = (frames.stamps_ns[row] - frames.stamps_ns[0]) / NS_PER_SECOND
+            missed = bool(self._misses(truth[[row]], pose[None])[0])
         if frames.poses is None:
             return Pick(wait, missed, np.zeros(0, np.bool_), np.zeros((0, 0)))
         scores = np.zeros((len(frames), 0)) if frames.features is None else frames.features

@@ -1,4 +1,5 @@
 import base64
+import itertools
 import json
 import os
 import re
@@ -9,7 +10,16 @@ import bags
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
-from support import QUICK, noisy_run, rotation_of, run_cli, trajectory, write_folder
+from support import (
+    QUICK,
+    coverage,
+    noisy_run,
+    rotation_of,
+    run_cli,
+    trajectory,
+    wrist_run,
+    write_folder,
+)
 
 import evidential_pose as ep
 from evidential_pose.errors import RecordingError
@@ -33,15 +43,13 @@ def gaussian():
 
 
 @pytest.mark.parametrize(
-    ("claimed", "coverage", "grade"), [(1, 0.95, "good"), (0.5, 0.21, "bad"), (2, 1, "caution")]
+    ("claimed", "share", "grade"), [(1, 0.95, "good"), (0.5, 0.21, "bad"), (2, 1, "caution")]
 )
-def test_another_estimators_covariance_is_judged_without_a_model(
-    tmp_path, claimed, coverage, grade
-):
+def test_another_estimators_covariance_is_judged_without_a_model(tmp_path, claimed, share, grade):
     bag = topic_bag(tmp_path, gaussian(), [np.diag((claimed * STDS) ** 2)] * 2000)
     evaluation = ep.evaluate_topic("/odom", bag)
     figures = evaluation.figures
-    assert figures["coverage"] == pytest.approx(coverage, abs=0.02)
+    assert figures["coverage"] == pytest.approx(share, abs=0.02)
     assert figures["nees_mean"] == pytest.approx(6 / claimed**2, rel=0.05)
     assert figures["sharpness"] == pytest.approx(1, abs=0.03)
     assert evaluation.verdict.grade == grade
@@ -164,3 +172,30 @@ def test_the_report_opens_offline_in_a_browser_and_names_stay_text(pose_model, t
     assert name in text
     assert len(widths) == 3
     assert min(widths) > 1000
+
+
+def test_picks_are_what_a_planner_gets_frame_by_frame(pose_model, tmp_path):
+    stamps, truth, estimate = noisy_run(73, 400)
+    settings = ep.TakeoverSettings(tolerance={"half_widths": [0.02] * 3 + [0.1] * 3})
+    predictor, waits = ep.Predictor(pose_model, settings), []
+    for start in range(0, 341, 30):
+        predictor.reset()
+        frames = ep.Frames(stamps, estimate).select(slice(start, start + 60))
+        go = (k / 20 for k, frame in enumerate(frames) if predictor.update(frame).action == "go")
+        waits += itertools.islice(go, 1)
+    folder = write_folder(tmp_path / "run", stamps, truth, estimate)
+    picks = ep.evaluate(pose_model, folder, settings).figures["picks"]
+    assert max(waits) > 0.5
+    assert (picks["picks"], picks["grasps"]) == (12, len(waits))
+    assert picks["median_wait"] == pytest.approx(np.median(waits))
+
+
+def test_the_fixed_frame_is_scored_against_a_truth_that_does_not_shake(wrist_model, tmp_path):
+    stamps, truth, estimate, _, cameras = wrist_run(74, 200)
+    shaken = poses.moved(cameras, np.random.default_rng(0).normal(0, 0.003, (200, 6)))
+    folder = write_folder(tmp_path / "run", stamps, truth, estimate, cameras=shaken)
+    found = ep.predict(wrist_model, folder, stream="fixed")
+    expected = coverage(poses.compose(cameras, truth), found)
+    assert ep.evaluate(wrist_model, folder).figures["fixed_coverage"] == pytest.approx(
+        expected, abs=0.05
+    )
