@@ -49,6 +49,7 @@ class Scoring(Checkup):
         self._lineup, self._relative, self._picks = lineup, relative, picks
         self._symmetry = model.manifest.inputs.symmetry() if model else SymmetryGroup()
         self._horizon, self._trained_on, self._stride = settings.fusion_horizon, False, 0
+        self._trusts_camera = False
         self._axes: tuple[int, ...] = ()
         self._fused: dict[Stream, Fused] = {}
         self._parts, self._journeys, self._samples = list[Scored](), list[Journey](), list[Sample]()
@@ -66,6 +67,7 @@ class Scoring(Checkup):
         if self._picks:
             self._picks.add(frames, truth)
         self._take_axes(recording, axes)
+        self._trusts_camera |= not recording.is_reference_fixed
         streams = self._start_streams(frames, truth)
         counted: Iterable[tuple[slice, Estimates]] = self._counted(recording, chunks)
         if self._relative:
@@ -129,6 +131,7 @@ class Scoring(Checkup):
         found["own"] = self._model and found["own"]
         found["fused"] = {stream: fused.figures() for stream, fused in self._fused.items()}
         found["fixed_coverage"] = found["fused"].pop("fixed", {}).get("coverage", {}).get("1")
+        found["trusts_camera"] = self._trusts_camera
         found["horizons"] = horizons(self._journeys, self._axes) if self._journeys else []
         found["thresholds"], model = [], self._model
         if model and not {Caveat.DRIFT, Caveat.UNTRAINED} & set(model.manifest.summary.caveats):

@@ -102,7 +102,8 @@ def _for_frames(f: dict[str, Any], max_risk: float) -> list[str]:
         workload(f),
     ]
     if (fixed := f["fixed_coverage"]) is not None:
-        points.insert(1, f"In the fixed frame the ellipsoid holds the truth in {fixed:.1%}.")
+        unseen = ", if the camera's pose has no slow error: a reference in that frame would tell"
+        points.insert(1, f"In the fixed frame it is {fixed:.1%}{unseen * f['trusts_camera']}.")
     if f["horizons"]:
         points.append(f"These figures are for the motion over the last {HORIZON:g} s.")
     if len(f["axes"]) < len(AXIS_NAMES):

@@ -57,6 +57,13 @@ class Recording:
         """The usual parent frame of the reference; empty for text files."""
         return _usual(self.reference.frame_ids) if self.reference else ""
 
+    @property
+    def is_reference_fixed(self) -> bool:
+        """Whether the reference is given in the camera's fixed frame, and not in the poses' own."""
+        fixed = {name.lstrip("/") for name in self.frames.fixed_frame_ids or ()}
+        ours, theirs = self.frame_id.lstrip("/"), self.reference_frame_id.lstrip("/")
+        return bool(ours and theirs) and theirs in fixed - {ours}
+
     def fingerprint(self) -> str:
         """Identify the recording by its content, whatever its name or container."""
         values = self.frames.leading_values

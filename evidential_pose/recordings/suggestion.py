@@ -44,6 +44,10 @@ def suggested_sources(bag: Bag, tf_topic: str, tf: TfLog) -> dict[str, str]:
             options["camera"] = f"{tf_topic}:{theirs}:{ours}"
         elif ours and theirs and ours != theirs and parents.get(options["camera"] or "") != theirs:
             bag.notes.append(f"{pose} is in {ours!r}, but {references[0]} is in {theirs!r}")
+        for name in references[1:] if ours == theirs and options["camera"] else ():
+            if parents[name] != ours:
+                advice = "train on it, so that the errors of the camera's pose are learned too"
+                bag.notes.append(f"if {name} is the object in the fixed frame, {advice}")
     options["reference"] = next(iter(references), None)
     return {role: name for role, name in options.items() if name}
 

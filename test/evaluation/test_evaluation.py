@@ -196,6 +196,6 @@ def test_the_fixed_frame_is_scored_against_a_truth_that_does_not_shake(wrist_mod
     folder = write_folder(tmp_path / "run", stamps, truth, estimate, cameras=shaken)
     found = ep.predict(wrist_model, folder, stream="fixed")
     expected = coverage(poses.compose(cameras, truth), found)
-    assert ep.evaluate(wrist_model, folder).figures["fixed_coverage"] == pytest.approx(
-        expected, abs=0.05
-    )
+    evaluation = ep.evaluate(wrist_model, folder)
+    assert evaluation.figures["fixed_coverage"] == pytest.approx(expected, abs=0.05)
+    assert "if the camera's pose has no slow error" in evaluation.summary()

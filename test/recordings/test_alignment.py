@@ -183,6 +183,8 @@ def test_a_reference_in_another_frame_is_named_or_carried_by_the_camera(tmp_path
     assert "--camera /tf:base:camera" in ep.inspect(bag)["train"]
     recording = read_recording(bag, ep.Sources(camera="/tf:base:camera"))
     assert_true(align_reference(recording, ep.LineupSettings()).truth, 1e-9)
+    both = bags.write_bag(tmp_path / "both", messages + bags.pose_topics(STAMPS[:2], gt=TRUTH))
+    assert "if /truth is the object in the fixed frame" in ep.inspect(both)["notes"][0]
 
 
 @pytest.mark.parametrize("last", [0, STAMPS[300]])

@@ -100,10 +100,8 @@ class _Alignment:
         self.estimate = np.zeros((len(frames), 7)) if frames.poses is None else frames.poses
         faulty = np.array([bool(fault) for fault in frames.faults or [NO_REASON]])
         self.usable = usable_poses(self.estimate) & ~faulty
-        self.frame_ids = recording.frame_id.lstrip("/"), recording.reference_frame_id.lstrip("/")
-        fixed = {name.lstrip("/") for name in frames.fixed_frame_ids or ()}
-        is_fixed = all(self.frame_ids) and self.frame_ids[1] in fixed - {self.frame_ids[0]}
-        self.cameras = frames.cameras if is_fixed and not self.is_still else None
+        is_carried = recording.is_reference_fixed and not self.is_still
+        self.cameras = frames.cameras if is_carried else None
         """These carry a reference that is given in the fixed frame into the poses' own."""
         self.findings, self.notes, self.caveats = list[Finding](), list[str](), list[Caveat]()
         self.height: float | None = None
@@ -218,7 +216,8 @@ class _Alignment:
 
     def _check_frames(self, truth: Floats, estimate: Floats, fitted: bool) -> None:
         """Two names may mean one frame, or two fixed ones, but not one that moves in the other."""
-        ours, theirs = self.frame_ids
+        ours = self.recording.frame_id.lstrip("/")
+        theirs = self.recording.reference_frame_id.lstrip("/")
         if not (ours and theirs) or ours == theirs or self.cameras is not None:
             return
         names = f"the poses are in {ours!r} and the reference is in {theirs!r}"
