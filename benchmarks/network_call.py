@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torchadf import nn as adf
 
 from evidential_pose.core.calibration import scaled_terms
+from evidential_pose.core.engines import Fastest, with_kernel
 from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
 from evidential_pose.core.network import Terms
@@ -115,8 +116,9 @@ class _Named(nn.Module):
 
 
 def in_our_runtime(call: Callable[[Tensor], Tensor], x: np.ndarray) -> Callable[[], object]:
-    """Return a peer's call, exported and run as ours is."""
-    return partial(OnnxEngine(export_graph(_Named(call), {"x": torch.randn(4, INPUTS)})), {"x": x})
+    """Return a peer's call, exported and run by the faster of our engines for the CPU."""
+    graph = export_graph(_Named(call), {"x": torch.randn(4, INPUTS)})
+    return partial(Fastest([OnnxEngine(graph), with_kernel(graph, OnnxEngine(graph))]), {"x": x})
 
 
 def main() -> None:
@@ -126,7 +128,7 @@ def main() -> None:
     device = parser.parse_args().device
     torch.set_num_threads(1)
     graph = export_graph(Ours(), {"x": torch.randn(4, INPUTS)})
-    engines = {"ours, ONNX Runtime on the CPU": OnnxEngine(graph)}
+    engines = {"ours, on the CPU": with_kernel(graph, OnnxEngine(graph))}
     if device == "cuda":
         engines = {"ours, CUDA engine": TorchEngine(graph, device)} | engines
     eager, calibration = peers(device), Calibration.neutral(OUTPUTS)
@@ -142,7 +144,7 @@ def main() -> None:
         }
         calls |= {name: partial(from_numpy, call, x) for name, call in eager.items()}
         for name in filter(EXPORTED.match, eager if device == "cpu" else ()):
-            calls[f"{name}, ONNX Runtime"] = in_our_runtime(eager[name], x)
+            calls[f"{name}, in our runtime"] = in_our_runtime(eager[name], x)
         with torch.no_grad():
             print_race(f"Batch {batch}", race(calls))
 

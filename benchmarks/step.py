@@ -103,7 +103,7 @@ def time_step(models: dict[str, ep.Model]) -> None:
         **{f"whole step {name}": stepper(model, frames) for name, model in models.items()},
         "untrained": stepper(ep.load_model("untrained"), frames),
         "ensemble of 5, eager": partial(eager, ensemble, x),
-        "ensemble of 5, ONNX Runtime": in_our_runtime(ensemble, x),
+        "ensemble of 5, in our runtime": in_our_runtime(ensemble, x),
     }
     print_race("One frame", race(calls))
     bulk = {name: partial(ep.Predictor(m, device="cpu").run, frames) for name, m in models.items()}

@@ -1,5 +1,6 @@
 """Compile scalar loops with Numba, and keep the machine code between runs."""
 
+import gc
 import hashlib
 import os
 import pickle
@@ -8,10 +9,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper, wraps
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
@@ -127,6 +128,11 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Code that only kernels call. The outermost one optimises it, and makes the machine code."""
 
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        defined = [function for function in module.functions if not function.is_declaration]
+        super()._optimize_functions(SimpleNamespace(functions=defined))
+
     def _optimize_final_module(self) -> None:
         pass
 
@@ -145,23 +151,42 @@ def _callee(function: Callable[..., Any], types: tuple[Any, ...]) -> Any:
     )
 
 
+def _general(kind: Any) -> Any:
+    """Return the type to compile a callee for. A record's arrays are laid out as any other."""
+    if isinstance(kind, numba.types.NestedArray):
+        return numba.types.Array(kind.dtype, kind.ndim, "C")
+    return kind
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """The compiler makes millions of objects, and looking them over takes a tenth of its time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def kernel(function: FunctionT) -> FunctionT:
     """Compile on first use. Sums may be reordered, but NaN and infinity keep their meaning.
 
     Python calls Numba's dispatcher. Another kernel calls the unfinished code, with every argument.
     """
     compiled = numba.jit(**_OPTIONS)(function)
-    compiled._cache = _Cache(function)
+    compiled._cache, compiled.compile = _Cache(function), _seldom_collecting()(compiled.compile)
     entry = update_wrapper(partial(compiled), function)
 
     @wraps(function)
     def signature(*types: Any) -> Any:
-        return _callee(function, tuple(map(numba.types.unliteral, types))).signature
+        given = tuple(map(numba.types.unliteral, types))
+        return _callee(function, tuple(map(_general, given))).signature.return_type(*given)
 
     def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        callee = _callee(function, signature.args)
+        callee = _callee(function, tuple(map(_general, signature.args)))
         context.add_linking_libs([callee.library])
-        return context.call_internal(builder, callee.fndesc, signature, arguments)
+        return context.call_internal(builder, callee.fndesc, callee.signature, arguments)
 
     type_callable(entry)(lambda _: signature)
     lower_builtin(entry, numba.types.VarArg(numba.types.Any))(call)

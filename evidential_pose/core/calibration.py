@@ -10,7 +10,7 @@ from evidential_pose.core.features import Context
 from evidential_pose.core.network import Terms
 from evidential_pose.core.prediction import Prediction, blank_predictions, sum_terms
 from evidential_pose.geometry.ellipsoids import congruent
-from evidential_pose.geometry.rotations import Pose, dot, plus, pose_in, store, vector_at
+from evidential_pose.geometry.rotations import Pose, plus, pose_in, store, vector_at
 from evidential_pose.kernels import kernel
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.records import Records
@@ -65,20 +65,13 @@ def _scale(
 
 
 @kernel
-def _stepped(context: Context, step: Floats) -> Pose:
+def _stepped(context: Context, step: Floats, scratch: Floats) -> Pose:
     """Return the pose that a (6,) step along the error axes leads to from the anchor."""
-    axes, along, about = context.axes, vector_at(step, 0), vector_at(step, 3)
-    translation = (
-        dot(vector_at(axes[0], 0), along),
-        dot(vector_at(axes[1], 0), along),
-        dot(vector_at(axes[2], 0), along),
-    )
-    rotation = (
-        dot(vector_at(axes[3], 3), about),
-        dot(vector_at(axes[4], 3), about),
-        dot(vector_at(axes[5], 3), about),
-    )
-    return plus(pose_in(context.anchor), translation, rotation)
+    for i in range(6):
+        scratch[i] = 0.0
+        for j in range(6):
+            scratch[i] += context.axes[i, j] * step[j]
+    return plus(pose_in(context.anchor), vector_at(scratch, 0), vector_at(scratch, 3))
 
 
 @kernel
@@ -94,14 +87,15 @@ def _predict(
     out: Records[Prediction],
 ) -> None:
     """Fill in the poses and their terms. An input that is stranger than training's gets more."""
+    scratch = np.empty(6)
     for n in range(len(out)):
         context, one = contexts[n], out[n]
         for i in range(6):
             one.measured[i] = (
                 context.given[i] + usual_residual[i] if context.has_input else steps[n, i]
             )
-        store(one.measured, _stepped(context, one.measured))
-        store(one.pose, _stepped(context, steps[n]))
+        store(one.measured, _stepped(context, one.measured, scratch))
+        store(one.pose, _stepped(context, steps[n], scratch))
         store(one.camera, pose_in(context.camera))
         one.novelty, one.fault = novelty[n, 0], context.fault
         congruent(context.axes, aleatoric[n], one.aleatoric)

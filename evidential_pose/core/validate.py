@@ -22,7 +22,6 @@ FURTHEST = 100.0
 """Metres at which a camera finds an object."""
 PLACEHOLDER = np.eye(6).ravel().tolist()
 """A covariance that an estimator writes when it has none."""
-BAD_STAMP = Reason(Kind.INVALID, "the stamp is beyond what ROS can hold")
 LATE = Reason(Kind.LATE, "the stamp is older than the last one")
 
 
@@ -60,7 +59,7 @@ class Validator:
         if frame.fault:
             return Reason.of(frame.fault)
         if not -MAX_STAMP_NS <= stamp_ns < MAX_STAMP_NS:
-            return BAD_STAMP
+            return Reason(Kind.INVALID, "the stamp is beyond what ROS can hold")
         pose = features = image = camera = covariance = lens = None
         if self._takes_pose:
             pose = frame.pose

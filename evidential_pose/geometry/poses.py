@@ -89,14 +89,14 @@ def matrices(poses: ArrayLike) -> Floats:
     return by_row(_matrices, (3, 3), poses)
 
 
-def from_matrices(positions: ArrayLike, turns: Floats) -> Floats:
+def from_matrices(positions: ArrayLike, rotation: Floats) -> Floats:
     """Return the poses whose rotations are nearest to (..., 3, 3) matrices."""
     # The quaternion is the leading eigenvector of Davenport's matrix. Importing SciPy for it would
     # stall a node.
-    trace, back = np.trace(turns, axis1=-2, axis2=-1), turns.swapaxes(-1, -2)
-    matrix = np.empty((*turns.shape[:-2], 4, 4))
-    matrix[..., :3, :3] = turns + back - trace[..., None, None] * np.eye(3)
-    matrix[..., 3, :3] = matrix[..., :3, 3] = (turns - back)[..., [2, 0, 1], [1, 2, 0]]
+    trace, back = np.trace(rotation, axis1=-2, axis2=-1), rotation.swapaxes(-1, -2)
+    matrix = np.empty((*rotation.shape[:-2], 4, 4))
+    matrix[..., :3, :3] = rotation + back - trace[..., None, None] * np.eye(3)
+    matrix[..., 3, :3] = matrix[..., :3, 3] = (rotation - back)[..., [2, 0, 1], [1, 2, 0]]
     matrix[..., 3, 3] = trace
     quaternions = np.linalg.eigh(matrix)[1][..., -1]
     quaternions = np.where(quaternions[..., 3:] < 0, -quaternions, quaternions)
@@ -104,15 +104,15 @@ def from_matrices(positions: ArrayLike, turns: Floats) -> Floats:
 
 
 def angle(poses: ArrayLike) -> Floats:
-    """Return how far each pose is turned, in radians."""
+    """Return each pose's angle of rotation, in radians."""
     return np.asarray(np.linalg.norm(error(poses, IDENTITY)[..., 3:], axis=-1))
 
 
 def axes(poses: ArrayLike) -> Floats:
     """Return the (..., 6, 6) rotations of an error from the poses' own axes to the parent's."""
-    turns = matrices(poses)
-    both = np.zeros((*turns.shape[:-2], 6, 6))
-    both[..., :3, :3] = both[..., 3:, 3:] = turns
+    rotation = matrices(poses)
+    both = np.zeros((*rotation.shape[:-2], 6, 6))
+    both[..., :3, :3] = both[..., 3:, 3:] = rotation
     return both
 
 
@@ -130,8 +130,8 @@ def in_body(errors: Floats, poses: Floats) -> Floats:
 
 def covariance_in_body(covariances: Floats, poses: Floats) -> Floats:
     """Return (..., 6, 6) covariances along the poses' own axes."""
-    turns = axes(poses)
-    return turns.swapaxes(-1, -2) @ covariances @ turns
+    rotation = axes(poses)
+    return rotation.swapaxes(-1, -2) @ covariances @ rotation
 
 
 def is_pose(poses: Floats) -> Bools:

@@ -19,7 +19,7 @@ TINY = 1e-150
 
 
 @kernel
-def vector_at(row: Floats, start: int) -> Vector:
+def vector_at(row: Floats | Singles, start: int) -> Vector:
     """Return three numbers of a row."""
     return row[start], row[start + 1], row[start + 2]
 

@@ -1,4 +1,4 @@
-"""Turns that leave an object looking the same. Every comparison of poses is taken modulo them."""
+"""Rotations that leave an object looking the same. Poses are compared modulo them."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ FREE_VARIANCE = 10.0
 
 
 class Symmetry(NamedTuple):
-    """An axis through the object's origin, and how many turns about it look alike; 0 for all."""
+    """An axis through the object's origin, and how many rotations about it look alike; 0: all."""
 
     axis: tuple[float, float, float]
     order: int = 0
@@ -37,7 +37,7 @@ class Symmetry(NamedTuple):
 def nearest_rotation(
     rotation: Quaternion, to: Quaternion, symmetry_rotations: Floats, free_axis: Floats
 ) -> Quaternion:
-    """Return the turn's look-alike that is nearest to another. A free axis of zeros is none."""
+    """Return the equivalent rotation that is nearest to another. A free axis of zeros is none."""
     best, best_fit = rotation, 0.0
     for symmetry_rotation in symmetry_rotations:
         option = multiply(rotation, pose_in(symmetry_rotation)[1])
@@ -55,13 +55,8 @@ def _nearest(
 ) -> None:
     for i in range(len(out)):
         position, rotation = pose_in(a[i])
-        store(
-            out[i],
-            (
-                position,
-                nearest_rotation(rotation, pose_in(to[i])[1], symmetry_rotations, free_axis),
-            ),
-        )
+        nearest = nearest_rotation(rotation, pose_in(to[i])[1], symmetry_rotations, free_axis)
+        store(out[i], (position, nearest))
 
 
 class SymmetryGroup:
@@ -92,11 +87,11 @@ class SymmetryGroup:
         self.symmetry_rotations = np.array(found)
         """(k, 7) poses of the object that look as it does."""
         self.free_axis: Floats = free[0] if free else np.zeros(3)
-        """The unit axis about which any turn looks the same, or zeros."""
+        """The unit axis about which any rotation looks the same, or zeros."""
         self.is_trivial = len(found) == 1 and not free
 
     def nearest(self, values: Floats, to: Floats) -> Floats:
-        """Return the (n, 7) poses, each as its look-alike that is nearest to `to`."""
+        """Return the (n, 7) poses, each as its equivalent that is nearest to `to`."""
         if self.is_trivial:
             return values
         return poses.by_row(

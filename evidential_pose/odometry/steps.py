@@ -37,7 +37,7 @@ SHOWN = 0.9
 """Periods. The motion of poses that come sooner is shown to the network together."""
 SUDDEN, EDGE = 4.5, 2.5
 """Times the recent change of velocity, which noise seldom exceeds; and the standard deviations
-within which such a innovation is then held."""
+within which such an innovation is then held."""
 BRAKING = 2.0
 """A stop from this many times the largest change in training is no stop, but a freeze."""
 DIVERGING, SETTLING = 1.6, 1.0
@@ -54,9 +54,7 @@ class StepFeatures:
     changes: Annotated[Singles, _COUNT, 2]
     jerks: Annotated[Singles, _COUNT, 2]
     by_axis: Annotated[Singles, 3, 6]
-    motion: Annotated[
-        Singles, 13
-    ]  # The step, its change and its periods, which the bias is linear in.
+    motion: Annotated[Singles, 13]  # The step, its change and its periods, for a linear bias.
     smoothing: Annotated[Singles, 6]  # From the step to that of the median velocity.
     periods: Annotated[Singles, 1]
 
@@ -211,7 +209,7 @@ def _measure(state: State, before: Floats, seconds: float, context: StepContext)
     store(context.step, minus(step, ((0.0, 0.0, 0.0), NO_ROTATION)))
     context.seconds = seconds
     for axis in range(6):
-        context.velocity[axis] = median(state.velocities[axis].copy(), min(state.count, RECENT))
+        context.velocity[axis] = median(state.velocities[axis], min(state.count, RECENT))
         context.innovation[axis] = context.step[axis] - context.velocity[axis] * seconds
         context.axes[axis, axis] = 1.0
 

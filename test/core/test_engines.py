@@ -20,7 +20,7 @@ from support import (
 )
 
 import evidential_pose as ep
-from evidential_pose.core.engines import Checked, resolve_device
+from evidential_pose.core.engines import resolve_device, with_kernel
 from evidential_pose.core.engines.kernel_engine import KernelEngine
 from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
@@ -64,12 +64,14 @@ def test_the_kernel_runs_a_small_graph_as_onnx_runtime_does(request, name, drive
     frames = FRAMES.get(name, lambda: drive.odometry.select(slice(100)))()
     predictor = ep.Predictor(model, device="cpu")
     assert isinstance(predictor.engine._engine, KernelEngine)
-    found, predictor.engine = predictor.run(frames), OnnxEngine(model.graph)
-    expected = predictor.run(frames)
-    np.testing.assert_allclose(found.poses, expected.poses, atol=1e-6)
-    np.testing.assert_allclose(found.risk, expected.risk, atol=1e-4)
-    for term in ("aleatoric", "epistemic", "twist_covariance"):
-        assert_same_matrices(getattr(found, term), getattr(expected, term), 1e-3)
+    single = [predictor.update(frame) for frame in frames]
+    bulk = predictor.run(frames)
+    for found, expected in zip(single, bulk, strict=True):
+        assert found.risk == pytest.approx(expected.risk, abs=1e-4)
+        if expected.pose is not None:
+            np.testing.assert_allclose(found.pose, expected.pose, atol=1e-6)
+            for term in ("aleatoric", "epistemic", "twist_covariance")[: 2 + ("odom" in name)]:
+                assert_same_matrices(getattr(found, term), getattr(expected, term), 1e-3)
 
 
 def one_node(operator, constants, options):
@@ -105,21 +107,17 @@ def weights(*shape):
     ],
 )
 def test_each_of_the_kernels_operators_is_onnx_runtimes(operator, constants, options):
-    graph, inputs = one_node(operator, constants, options), {"x": weights(3, 5, 7)}
-    expected, engine = OnnxEngine(graph)(inputs)["y"], KernelEngine(graph)
-    np.testing.assert_allclose(engine(inputs)["y"], expected, rtol=1e-5, atol=1e-5)
-    inputs["x"][1] = np.nan  # It must reach the result, and no other frame's.
-    assert np.isnan(engine(inputs)["y"][1]).all()
-    np.testing.assert_allclose(engine(inputs)["y"][2], expected[2], rtol=1e-5, atol=1e-5)
-    with pytest.raises(ModelError, match="do not fit"):
-        engine({"x": weights(3, 5, 6)})
+    graph = one_node(operator, constants, options)
+    runtime, engine = OnnxEngine(graph), KernelEngine(graph, None)
+    for x in (*weights(2, 1, 5, 7), np.full((1, 5, 7), np.nan, "f"), weights(1, 5, 7)):
+        expected = np.nan if np.isnan(x).any() else runtime({"x": x})["y"]
+        np.testing.assert_allclose(engine({"x": x})["y"], expected, rtol=1e-5, atol=1e-5)
 
 
 def test_what_the_kernel_cannot_run_is_left_to_onnx_runtime():
-    graph, inputs, complaints = one_node("Pow", [np.array(3, "f")], {}), {"x": weights(2, 4)}, []
-    engine = Checked(KernelEngine(graph), OnnxEngine(graph), complaints.append)
-    np.testing.assert_allclose(engine(inputs)["y"], inputs["x"] ** 3, rtol=1e-5)
-    assert len(complaints) == 1
+    graph, inputs = one_node("Pow", [np.array(3, "f")], {}), {"x": weights(1, 4)}
+    found = with_kernel(graph, OnnxEngine(graph))(inputs)["y"]
+    np.testing.assert_allclose(found, inputs["x"] ** 3, rtol=1e-5)
 
 
 def test_the_cpu_path_never_imports_torch(pose_model_path, tmp_path):

@@ -123,11 +123,19 @@ def resolve_device(device: str) -> Literal["cpu", "cuda"]:
     return "cpu"
 
 
+def with_kernel(graph: bytes, runtime: Engine) -> Engine:
+    """Return an engine that gives single frames to the kernel, if the graph suits it."""
+    from evidential_pose.core.engines.kernel_engine import KernelEngine
+
+    if len(graph) > KERNEL_UP_TO:
+        return runtime
+    return Checked(KernelEngine(graph, runtime), runtime, partial(_log.debug, "the kernel %s"))
+
+
 def open_engine(model: Model, device: str) -> Engine:
     """Return the engine for a device. `auto` takes a GPU only for a model that it speeds up."""
     if not model.graph:
         return NoEngine()
-    from evidential_pose.core.engines.kernel_engine import KernelEngine
     from evidential_pose.core.engines.onnx_engine import OnnxEngine
 
     inputs, insists = model.manifest.inputs, device == "cuda"
@@ -135,9 +143,7 @@ def open_engine(model: Model, device: str) -> Engine:
     is_small = not is_large and (not inputs.image or math.prod(inputs.image.shape) < GPU_FROM)
     runtime = OnnxEngine(model.graph, is_large)
     if (device == "auto" and is_small) or resolve_device(device) == "cpu":
-        if inputs.image or len(model.graph) > KERNEL_UP_TO:
-            return runtime
-        return Checked(KernelEngine(model.graph), runtime, partial(_log.debug, "the kernel %s"))
+        return runtime if inputs.image else with_kernel(model.graph, runtime)
     try:
         from evidential_pose.core.engines.torch_engine import TorchEngine
 

@@ -1,7 +1,7 @@
-"""The engine for a small graph, whose operators take ONNX Runtime longer to call than to run.
+"""One frame through a small graph, whose operators take ONNX Runtime longer to call than to run.
 
 The graph is run once on arrays of addresses, which notes down its steps. An operator that only
-moves numbers about then takes no step. One kernel runs the steps for each frame.
+moves numbers about then takes no step. One kernel runs the steps for a frame.
 """
 
 import math
@@ -16,7 +16,6 @@ from evidential_pose.arrays import Arrays
 from evidential_pose.core.engines import steps
 from evidential_pose.core.engines.graph import DTYPES, RESHAPING, Node, Value, read_graph
 from evidential_pose.core.engines.steps import ADD, LANES, MAX, MIN, MUL, run_steps
-from evidential_pose.errors import ModelError
 
 Addresses = NDArray[np.unsignedinteger[Any]]
 """uint32 for the block of float32, and uint64 for that of float64."""
@@ -121,7 +120,7 @@ class _Program:
         if (out := once.operators[node.operator](*given, **node.options)).dtype.kind != "u":
             return out
         program = once.arrays()
-        run_steps(*program, 1, np.frombuffer(b"", np.float32), np.empty(0))
+        run_steps(*program)
         return program[out.itemsize // 4][out]
 
     @cached_property
@@ -148,42 +147,35 @@ class _Program:
 
 
 class KernelEngine:
-    """Its first call raises if the graph holds anything that it cannot run."""
+    """Leaves batches to another engine. Its first frame raises if the graph is beyond it."""
 
     device = "cpu"
 
-    def __init__(self, graph: bytes) -> None:
-        self._graph, self._count = graph, 0
+    def __init__(self, graph: bytes, batches: Callable[[Arrays], Arrays]) -> None:
+        self._graph, self._batches = graph, batches
+        self._outputs: Arrays = {}
 
     def _translate(self, example: Arrays) -> None:
         graph, program = read_graph(self._graph), _Program()
         if unknown := {node.operator for node in graph.nodes} - program.operators.keys():
             raise NotImplementedError(", ".join(unknown))
-        values, self._names, words = dict(graph.constants), graph.inputs, 0
-        for name in graph.inputs:
-            values[name] = program.place(np.zeros_like(row := example[name][:1]))
-            size = row.itemsize // 4
-            program.note(steps.LOAD, np.repeat(values[name], size) * size, words)
-            words += row.size * size
-        self._bytes, self._size, self._outputs = 4 * words, 0, {}
-        for name, found in graph.run(values, program.apply).items():
-            start = program.start_of(program.cast(found, to=11))
-            program.note(steps.STORE, self._size + np.arange(found.size), start)
-            self._outputs[name] = self._size, found.shape[1:]
-            self._size += found.size
+        inputs = {name: program.place(example[name]) for name in graph.inputs}
+        found = graph.run(graph.constants | inputs, program.apply)
+        starts = {name: program.start_of(addresses) for name, addresses in found.items()}
         self._program = program.arrays()
 
+        def view(start: int, like: Addresses) -> Value:
+            return self._program[like.itemsize // 4][start:][: like.size].reshape(like.shape)
+
+        self._inputs = [(name, view(at.item(0), at)) for name, at in inputs.items()]
+        self._outputs = {name: view(starts[name], at) for name, at in found.items()}
+
     def __call__(self, inputs: Arrays) -> Arrays:
-        if not self._count:
+        if len(next(iter(inputs.values()))) != 1:
+            return self._batches(inputs)
+        if not self._outputs:
             self._translate(inputs)
-        if not (count := len(inputs[self._names[0]])) == self._count == 1:
-            self._count, self._results = count, np.empty(count * self._size)
-            self._views: Arrays = {
-                name: np.ndarray((count, *shape), float, self._results, 8 * count * start)
-                for name, (start, shape) in self._outputs.items()
-            }
-        data = b"".join(map(np.ndarray.tobytes, map(inputs.__getitem__, self._names)))
-        if len(data) != count * self._bytes:  # A kernel checks no bounds.
-            raise ModelError("the inputs do not fit the model's graph")
-        run_steps(*self._program, count, np.frombuffer(data, np.float32), self._results)
-        return self._views
+        for name, values in self._inputs:
+            values[...] = inputs[name]
+        run_steps(*self._program)
+        return self._outputs

@@ -15,8 +15,8 @@ from evidential_pose.kernels import kernel
 Memory = NDArray[Any]
 Step = tuple[int, int, int, int, int, int, int]
 """Its kind, a count, the address of its results, and each operand's address and stride."""
-LOAD, STORE, CAST, SOFTMAX, ROWS, COLUMNS, ADD, SUB, MUL, DIV, MAX, MIN = range(12)
-ABS, ASINH, COS, EXP, SIGMOID, SIGN, TANH = range(12, 19)
+CAST, SOFTMAX, ROWS, COLUMNS, ADD, SUB, MUL, DIV, MAX, MIN = range(10)
+ABS, ASINH, COS, EXP, SIGMOID, SIGN, TANH = range(10, 17)
 LANES = 64
 """Results of a product that are summed at once. It may read and write so far past its ends."""
 
@@ -114,31 +114,12 @@ def _take(memory: Memory, other: Memory, step: Step) -> None:
 
 
 @kernel
-def run_steps(
-    steps: NDArray[np.uint64],
-    singles: Singles,
-    doubles: Floats,
-    frames: int,
-    inputs: Singles,
-    results: Floats,
-) -> None:
-    """Take (n, 8) steps, each with whether it is of float64, for each frame.
-
-    Each input and each result has all its frames together. Unsigned addresses need no checks.
-    """
-    batch, words = np.uint64(frames), doubles.view(np.float32)
-    for frame in range(batch):
-        for k in range(len(steps)):
-            kind, count, out, a = steps[k, 0], steps[k, 1], steps[k, 2], steps[k, 3]
-            step = kind, count, out, a, steps[k, 4], steps[k, 5], steps[k, 6]
-            if kind == LOAD:  # In words of four bytes, whatever the input's type.
-                target, first = words if steps[k, 7] else singles, a * batch + frame * count
-                for i in range(count):
-                    target[out + i] = inputs[first + i]
-            elif kind == STORE:
-                for i in range(count):
-                    results[out * batch + frame * count + i] = doubles[a + i]
-            elif steps[k, 7]:
-                _take(doubles, singles, step)
-            else:
-                _take(singles, doubles, step)
+def run_steps(steps: NDArray[np.uint64], singles: Singles, doubles: Floats) -> None:
+    """Take (n, 8) steps, each with whether it is of float64. Unsigned addresses need no checks."""
+    for k in range(len(steps)):
+        kind, count, out = steps[k, 0], steps[k, 1], steps[k, 2]
+        step = kind, count, out, steps[k, 3], steps[k, 4], steps[k, 5], steps[k, 6]
+        if steps[k, 7]:
+            _take(doubles, singles, step)
+        else:
+            _take(singles, doubles, step)

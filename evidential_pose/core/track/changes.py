@@ -35,10 +35,8 @@ def _displacement(state: State, window: Records[Sample], run: int, centre: Pose)
     translations = rotations = squares = (0.0, 0.0, 0.0)
     for age in range(run):
         translation, rotation = minus(pose_in(window[recent(state, age)].pose), centre)
-        translations, rotations = (
-            added(translations, translation, 1 / run),
-            added(rotations, rotation, 1 / run),
-        )
+        translations = added(translations, translation, 1 / run)
+        rotations = added(rotations, rotation, 1 / run)
         squares = added(squares, by_group(translation, rotation, ray), 1 / run)
     means = by_group(translations, rotations, ray)
     scatter = added(squares, means, -1.0)
@@ -70,8 +68,8 @@ def suspect_move(
     for test, run in enumerate(RUNS):
         span = spans[-LASTING - 1] if test else spans[1]
         if state.count >= run and span.added >= 2 * run:
-            translation = _displacement(state, window, run, pose_in(span.pose))
-            if _exceeds(state, context, test, translation, context.roughness) and not found:
+            displacement = _displacement(state, window, run, pose_in(span.pose))
+            if _exceeds(state, context, test, displacement, context.roughness) and not found:
                 found = run
     return found
 
@@ -87,8 +85,8 @@ def confirm_move(state: State, newest: Sample, spans: Records[Span], context: Tr
         return False
     for span in spans[-LASTING:]:
         translation, rotation = minus(pose_in(since.pose), pose_in(span.pose))
-        across, along, turning = by_group(translation, rotation, vector_at(newest.ray, 0))
-        least = min(least[0], across**0.5), min(least[1], along**0.5), min(least[2], turning**0.5)
+        across, along, angle = by_group(translation, rotation, vector_at(newest.ray, 0))
+        least = min(least[0], across**0.5), min(least[1], along**0.5), min(least[2], angle**0.5)
     noise = context.roughness * math.exp(max(since.jitter - spans[-1].jitter, 0.0))
     return _exceeds(state, context, len(RUNS), least, noise)
 

@@ -96,20 +96,24 @@ def _step_to(
 
 @kernel
 def _typical_step(state: State) -> tuple[float, float]:
-    across, along, turning = vector_at(state.units, 0)
-    return math.sqrt(2 * across**2 + along**2), math.sqrt(3.0) * turning
+    across, along, rotation = vector_at(state.units, 0)
+    return math.sqrt(2 * across**2 + along**2), math.sqrt(3.0) * rotation
 
 
 @kernel
 def median(values: Floats, count: int) -> float:
-    """Return the median of the first values, which are sorted in context; 0 if there are none."""
-    for index in range(1, count):
-        value, slot = values[index], index
-        while slot and values[slot - 1] > value:
-            values[slot] = values[slot - 1]
-            slot -= 1
-        values[slot] = value
-    return float(values[(count - 1) // 2] + values[count // 2]) / 2 if count > 0 else 0.0
+    """Return the median of the first values, or 0 of none. Unlike a sort, this never branches."""
+    low, high = math.inf, -math.inf
+    for i in range(count):
+        up_to = from_here = 0
+        for j in range(count):
+            up_to, from_here = (
+                up_to + (values[j] <= values[i]),
+                from_here + (values[j] >= values[i]),
+            )
+        low = min(low, values[i] if 2 * up_to >= count else math.inf)
+        high = max(high, values[i] if 2 * from_here >= count else -math.inf)
+    return (low + high) / 2 if count > 0 else 0.0
 
 
 @kernel
@@ -132,12 +136,8 @@ def _trend(count: int, features: TrackFeatures, scratch: Floats) -> None:
 def _history_features(state: State, window: Records[Sample], features: TrackFeatures) -> None:
     """Fill in the keys, and their running means as the timing and the history."""
     fine = FINE * _typical_step(state)[0], FINE * _typical_step(state)[1]
-    past, middle, keys, history = (
-        features.past,
-        features.candidates[:, -1],
-        features.keys,
-        features.history,
-    )
+    past, middle = features.past, features.candidates[:, -1]
+    keys, history = features.keys, features.history
     for block in range(2):
         speed = 0.0
         for axis in range(3 * block, 3 * block + 3):
@@ -170,8 +170,8 @@ def _history_features(state: State, window: Records[Sample], features: TrackFeat
             )
             age += 1
         features.timing[1 + index] = sums[5] / age
-        for mark in range(5):
-            history[8 + mark * len(HORIZONS) + index] = sums[mark] / age
+        for kind in range(5):
+            history[8 + kind * len(HORIZONS) + index] = sums[kind] / age
 
 
 @kernel
@@ -202,20 +202,12 @@ def _lags(
 ) -> None:
     """Measure each mean by the shortest span, which itself lags as the object travels."""
     ray, velocity = vector_at(newest.ray, 0), features.velocity[:, 0]
-    translation = rotate(
-        conjugate(into[0]),
-        (np.float64(velocity[0]), np.float64(velocity[1]), np.float64(velocity[2])),
-    )
-    speeds = by_group(
-        translation,
-        (np.float64(velocity[3]), np.float64(velocity[4]), np.float64(velocity[5])),
-        ray,
-    )
+    translation = rotate(conjugate(into[0]), scaled(vector_at(velocity, 0), 1.0))
+    speeds = by_group(translation, scaled(vector_at(velocity, 3), 1.0), ray)
     lags = scaled(speeds, (spans[0].count / 2) ** 2)
     for index in range(len(spans) + 1):  # The window's median comes last.
-        translation, rotation = minus(
-            pose_in(spans[index % len(spans)].pose), pose_in(spans[0].pose)
-        )
+        span = spans[index % len(spans)]
+        translation, rotation = minus(pose_in(span.pose), pose_in(spans[0].pose))
         apart = added(by_group(translation, rotation, ray), lags, 1.0)
         for group in range(3):
             ordinary = state.move_limits[1, group] * roughness * state.units[group]
@@ -237,11 +229,8 @@ def describe(
     newest = window[state.head]
     anchor = pose_in(spans[state.anchor - 1].pose if state.anchor else newest.pose)
     position, rotation = compose(inverse(camera), anchor)
-    in_camera, forward = (
-        (position, multiply(rotation, symmetry_rotation)),
-        vector_at(state.forward, 0),
-    )
-    axes = _write_axes(state.axes, in_camera, forward, context.axes)
+    in_camera = position, multiply(rotation, symmetry_rotation)
+    axes = _write_axes(state.axes, in_camera, vector_at(state.forward, 0), context.axes)
     into = conjugate(multiply(camera[1], axes[0])), conjugate(multiply(camera[1], axes[1]))
     store(context.anchor, in_camera)
     context.has_input = True

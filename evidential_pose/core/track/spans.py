@@ -25,7 +25,6 @@ from evidential_pose.geometry.rotations import (
 from evidential_pose.kernels import kernel, quick_log
 from evidential_pose.records import Records
 
-ZERO = (0.0, 0.0, 0.0)
 ROTATION, RAY, JITTER, WEIGHT, ROWS = 3, 7, 10, 11, 12
 """A span's buffer has a column for each sample, so that the processor takes several at once. Its
 rows are the position, and from these on the rest."""
@@ -48,9 +47,9 @@ def _refit(
     state: State, span: Span, samples: Floats, start: Pose
 ) -> tuple[float, Pose, Vector, float, float]:
     """Take one Student-t EM step. Return the start's fit, then the span's new fields."""
-    across, along, turning = 1 / span.variances[0], 1 / span.variances[1], 1 / span.variances[2]
+    across, along, angular = 1 / span.variances[0], 1 / span.variances[1], 1 / span.variances[2]
     sharp = span.parallax * across
-    row_x = row_y = row_z = pull = rays = spread = ZERO
+    row_x = row_y = row_z = pull = rays = spread = (0.0, 0.0, 0.0)
     rotations, fit, total, jitter = (0.0, 0.0, 0.0, 0.0), 0.0, 0.0, 0.0
     for index in range(span.count):
         ray, own = _column(samples, RAY, index), samples[WEIGHT, index]
@@ -63,7 +62,7 @@ def _refit(
             depth**2,
             8 * max(1 - abs(cosine), 0.0),
         )
-        distance = state.dof + dot(squares, (across, along, turning))
+        distance = state.dof + dot(squares, (across, along, angular))
         weight = own / distance
         fit -= own * quick_log(distance)
         lean = scaled(ray, weight * (along - sharp))
@@ -86,7 +85,7 @@ def _refit(
 
 @kernel
 def _free_slot(span: Span, samples: Floats) -> int:
-    """Return the column for the next sample, or -1 if its turn has not come."""
+    """Return the column for the next sample, or -1 if it is to be skipped."""
     if span.count == span.size and span.stride < span.longest_stride:
         span.count, span.stride = span.count // 2, span.stride * 2
         for row in range(ROWS):

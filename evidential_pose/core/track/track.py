@@ -43,8 +43,6 @@ from evidential_pose.model.inputs import InputDescription
 from evidential_pose.model.tracking import AXES, Tracking
 from evidential_pose.records import Records, by_name, zeros
 
-STILL = IDENTITY[None]
-"""One camera for all frames."""
 SHORTEST_GAP = 0.1
 """Periods. Poses that share a stamp count as this far apart, so that a velocity stays finite."""
 FIRST_STEP = math.log(2 + FINE)
@@ -84,7 +82,8 @@ class Track(Tracker):
         self._single_bytes.fill(0)
         features, inputs = self._single if len(frames) == 1 else self._blank(len(frames))
         contexts = zeros(TrackContext, len(frames))
-        cameras = frames.cameras if self._follows_camera and frames.cameras is not None else STILL
+        cameras = frames.cameras if self._follows_camera else None
+        cameras = IDENTITY[None] if cameras is None else cameras  # One for all frames.
         rows = frames.stamps_ns.copy(), frames.poses.copy(), cameras.copy()  # In one layout.
         _follow(*self._memory, *rows, features, contexts)
         return Features(inputs, contexts)
@@ -141,11 +140,8 @@ def _follow(
 ) -> None:
     state = states[0]
     for row in range(len(features)):
-        context, given, camera = (
-            contexts[row],
-            pose_in(poses[row]),
-            pose_in(cameras[row % len(cameras)]),
-        )
+        context, given = contexts[row], pose_in(poses[row])
+        camera = pose_in(cameras[row % len(cameras)])
         gap = (stamps_ns[row] - state.stamp_ns) / NS_PER_SECOND
         periods = max(gap / state.period, SHORTEST_GAP)
         fresh = not spans[-1].added or not 0 <= gap <= state.longest_memory
