@@ -1,6 +1,7 @@
 """Turn the network's terms into a pose and covariances that a Gaussian consumer can believe."""
 
 import math
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,43 +16,31 @@ from evidential_pose.kernels import kernel
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.records import Records
 
+Spreads = tuple[Floats, Floats, Floats, Floats, Floats]
+_spreads = attrgetter("noise", "evidential", "propagated", "size", "tail")
+
 
 def scaled_terms(calibration: Calibration, terms: Terms[Floats]) -> tuple[Floats, Floats]:
     """Return the (n, dim, dim) aleatoric and epistemic covariances along the error axes."""
-    c, matrices = calibration, (terms.noise, terms.evidential, terms.propagated)
-    scaled = np.empty(terms.noise.shape), np.empty(terms.noise.shape)
-    _scale(
-        c.weights, c.coefficients, c.size_range, c.floor, *matrices, terms.size, terms.tail, *scaled
-    )
-    return scaled
+    return _scale(calibration, _spreads(terms))
 
 
 def apply_calibration(
     calibration: Calibration, contexts: Records[Any], terms: Terms[Floats]
 ) -> Records[Prediction]:
     """Return a prediction for each context, along the parent's axes."""
-    c, predictions = calibration, blank_predictions(len(contexts))
-    fitted, found = (c.familiar, c.fallback, c.usual_residual), (terms.point, terms.novelty)
-    _predict(*fitted, *found, *scaled_terms(calibration, terms), contexts, predictions)
+    predictions = blank_predictions(len(contexts))
+    _predict(calibration, _spreads(terms), terms.point, terms.novelty, contexts, predictions)
     return predictions
 
 
 @kernel
-def _scale(
-    weights: Floats,
-    coefficients: Floats,
-    size_range: Floats,
-    floor: Floats,
-    noise: Floats,
-    evidential: Floats,
-    propagated: Floats,
-    size: Floats,
-    tail: Floats,
-    aleatoric: Floats,
-    epistemic: Floats,
-) -> None:
+def _scale(calibration: Calibration, spreads: Spreads) -> tuple[Floats, Floats]:
+    weights, coefficients, floor = calibration.weights, calibration.coefficients, calibration.floor
+    noise, evidential, propagated, size, tail = spreads
+    aleatoric, epistemic = np.empty(noise.shape), np.empty(noise.shape)
     for n in range(len(noise)):
-        held = min(max(size[n, 0], size_range[0]), size_range[1])
+        held = min(max(size[n, 0], calibration.size_range[0]), calibration.size_range[1])
         scale = math.exp(coefficients[0] + coefficients[1] * held + coefficients[2] * tail[n, 0])
         for i in range(len(floor)):
             for j in range(len(floor)):
@@ -62,6 +51,7 @@ def _scale(
                     weights[0] * fine * evidential[n, i, j]
                     + weights[1] * coarse * (propagated[n, i, j] + propagated[n, j, i]) / 2
                 )
+    return aleatoric, epistemic
 
 
 @kernel
@@ -76,33 +66,29 @@ def _stepped(context: Context, step: Floats, scratch: Floats) -> Pose:
 
 @kernel
 def _predict(
-    familiar: Floats,
-    fallback: Floats,
-    usual_residual: Floats,
+    calibration: Calibration,
+    spreads: Spreads,
     steps: Floats,
     novelty: Floats,
-    aleatoric: Floats,
-    epistemic: Floats,
     contexts: Records[Context],
     out: Records[Prediction],
 ) -> None:
     """Fill in the poses and their terms. An input that is stranger than training's gets more."""
-    scratch = np.empty(6)
+    (aleatoric, epistemic), scratch = _scale(calibration, spreads), np.empty(6)
     for n in range(len(out)):
         context, one = contexts[n], out[n]
         for i in range(6):
-            one.measured[i] = (
-                context.given[i] + usual_residual[i] if context.has_input else steps[n, i]
-            )
+            unbiased = context.given[i] + calibration.usual_residual[i]
+            one.measured[i] = unbiased if context.has_input else steps[n, i]
         store(one.measured, _stepped(context, one.measured, scratch))
         store(one.pose, _stepped(context, steps[n], scratch))
         store(one.camera, pose_in(context.camera))
         one.novelty, one.fault = novelty[n, 0], context.fault
         congruent(context.axes, aleatoric[n], one.aleatoric)
         congruent(context.axes, epistemic[n], one.epistemic)
-        beyond, gains = max(one.novelty - familiar[0], 0.0), context.noise_gains
+        beyond, gains = max(one.novelty - calibration.familiar[0], 0.0), context.noise_gains
         for i in range(6):
             for j in range(6):
                 one.aleatoric[i, j] *= (1 + gains[i // 3]) * (1 + gains[j // 3])
-                one.epistemic[i, j] += beyond * fallback[i, j]
+                one.epistemic[i, j] += beyond * calibration.fallback[i, j]
         sum_terms(one)

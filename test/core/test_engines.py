@@ -3,12 +3,14 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper, numpy_helper
 from scenes import scene
 from support import (
     QUICK,
+    ROOT,
     assert_same_matrices,
     coverage,
     frames_of,
@@ -21,6 +23,7 @@ from support import (
 
 import evidential_pose as ep
 from evidential_pose.core.engines import resolve_device, with_kernel
+from evidential_pose.core.engines.graph import read_graph
 from evidential_pose.core.engines.kernel_engine import KernelEngine
 from evidential_pose.core.engines.onnx_engine import OnnxEngine
 from evidential_pose.core.engines.torch_engine import TorchEngine
@@ -85,6 +88,18 @@ def one_node(operator, constants, options):
         opset_imports=[helper.make_opsetid("", 18)],
         ir_version=9,
     ).SerializeToString()
+
+
+@pytest.mark.parametrize("name", ["format1/image", "format2/backbone", "format3/camera"])
+def test_a_graph_is_read_as_the_onnx_package_reads_it(name):
+    data = ep.load_model(ROOT / f"test/data/{name}.model").graph
+    found, expected = read_graph(data), onnx.load_from_string(data).graph
+    for ours, theirs in zip(found.nodes, expected.node, strict=True):
+        options = {one.name: helper.get_attribute_value(one) for one in theirs.attribute}
+        assert ours == (theirs.op_type, list(theirs.input), options, list(theirs.output))
+    for stored in expected.initializer:
+        values = numpy_helper.to_array(stored)
+        np.testing.assert_array_equal(found.constants[stored.name], values, strict=True)
 
 
 def weights(*shape):

@@ -149,7 +149,7 @@ def open_engine(model: Model, device: str) -> Engine:
 
         on_gpu = TorchEngine(model.graph, "cuda", try_half=is_large)
     # A user's network may have an operator that only the CPU runs, or the GPU be full.
-    except (ImportError, ModelError, RuntimeError) as error:
+    except (ImportError, LookupError, ModelError, RuntimeError) as error:
         _do_without_gpu(" ".join(str(error).split()), insists)
         return runtime
     checked = Checked(on_gpu, runtime, lambda fault: _do_without_gpu(f"the GPU {fault}", insists))

@@ -1,13 +1,11 @@
 """Read an ONNX graph. The `onnx` package would add 20 MB to the node, and delay its start."""
 
-import struct
+import io
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf.empty_pb2 import Empty  # type: ignore[import-untyped]
-from google.protobuf.unknown_fields import UnknownFieldSet  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from evidential_pose.arrays import Arrays
@@ -59,10 +57,21 @@ def read_graph(data: bytes) -> Graph:
     return Graph(nodes, dict(map(_tensor, graph[5])), inputs, outputs)
 
 
+def _varint(stream: io.BytesIO) -> int:
+    byte = stream.read(1)[0]
+    return byte if byte < 128 else byte - 128 + 128 * _varint(stream)
+
+
 def _fields(message: bytes) -> dict[int, list[Any]]:
-    fields = defaultdict(list)
-    for field in UnknownFieldSet(Empty.FromString(message)):
-        fields[field.field_number].append(field.data)
+    """Return whole numbers and bytes. Ubuntu 22.04's protobuf cannot do this without a schema."""
+    fields: dict[int, list[Any]] = defaultdict(list)
+    stream = io.BytesIO(message)
+    while stream.tell() < len(message):
+        number, wire_type = divmod(_varint(stream), 8)
+        if wire_type == 0:
+            fields[number].append(_varint(stream))
+        else:
+            fields[number].append(stream.read({1: 8, 5: 4}.get(wire_type) or _varint(stream)))
     return fields
 
 
@@ -72,9 +81,9 @@ def _text(strings: list[bytes]) -> list[str]:
 
 def _attribute(message: bytes) -> tuple[str, Any]:
     fields = _fields(message)
-    real = struct.unpack("<f", struct.pack("<I", *fields[2] or [0]))[0]
+    real = np.frombuffer(b"".join(fields[2] + fields[7]), "f4").tolist()
     whole = np.array(fields[3] + fields[8], np.uint64).view(np.int64).tolist()
-    by_type = {1: real, 2: sum(whole), 3: b"".join(fields[4]), 7: whole}
+    by_type = {1: sum(real), 2: sum(whole), 3: b"".join(fields[4]), 6: real, 7: whole}
     return _text(fields[1])[0], by_type.get(fields[20][0])
 
 

@@ -163,19 +163,23 @@ class KernelEngine:
         found = graph.run(graph.constants | inputs, program.apply)
         starts = {name: program.start_of(addresses) for name, addresses in found.items()}
         self._program = program.arrays()
-
-        def view(start: int, like: Addresses) -> Value:
-            return self._program[like.itemsize // 4][start:][: like.size].reshape(like.shape)
-
-        self._inputs = [(name, view(at.item(0), at)) for name, at in inputs.items()]
-        self._outputs = {name: view(starts[name], at) for name, at in found.items()}
+        blocks = dict(zip((4, 8), self._program[1:], strict=True))
+        self._inputs = []
+        for itemsize, block in blocks.items():  # The inputs lie at their start.
+            if names := [name for name, at in inputs.items() if at.itemsize == itemsize]:
+                end = sum(inputs[name].size for name in names)
+                self._inputs.append((names, block[:end].data.cast("B")))
+        self._outputs = {
+            name: blocks[at.itemsize][starts[name] :][: at.size].reshape(at.shape)
+            for name, at in found.items()
+        }
 
     def __call__(self, inputs: Arrays) -> Arrays:
         if len(next(iter(inputs.values()))) != 1:
             return self._batches(inputs)
         if not self._outputs:
             self._translate(inputs)
-        for name, values in self._inputs:
-            values[...] = inputs[name]
+        for names, memory in self._inputs:
+            memory[:] = b"".join(map(np.ndarray.tobytes, map(inputs.__getitem__, names)))
         run_steps(*self._program)
         return self._outputs
