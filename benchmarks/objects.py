@@ -39,7 +39,9 @@ def cpu_seconds(pid: int) -> float:
 def array_of(stamp_ns: int, rows: np.ndarray, is_named: bool) -> bytes:
     """Return a serialised message."""
     if is_named:
-        message = bags.make(POSE_ARRAY, bags.header(stamp_ns), list(map(bags.pose, rows)))
+        message = bags.make(
+            "geometry_msgs/PoseArray", bags.header(stamp_ns), [*map(bags.pose, rows)]
+        )
     else:
         message = bags.detections(stamp_ns, [("part", 0.9, row) for row in rows])
     return bytes(bags.STORE.serialize_cdr(message, message.__msgtype__))

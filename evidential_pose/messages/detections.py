@@ -94,20 +94,24 @@ def _header(message: Any) -> Any:
     return SimpleNamespace(stamp=header.stamp, frame_id=items[0].header.frame_id)
 
 
+def _box(header: Any, detection: Any) -> Part:
+    if hasattr(centre := detection.bbox.center, "orientation"):
+        return pose_part(centre, header)
+    return Part(stamp_of(header), NO_POSE, header.frame_id)
+
+
 def _hypotheses(header: Any, message: Any) -> Iterator[Found]:
     """In vision_msgs a detection has several, or none, and some fill in only a box."""
     for detection in message.detections:
-        name, centre = getattr(detection, "id", ""), detection.bbox.center
-        box = Part(stamp_of(header), NO_POSE, header.frame_id)
-        box = pose_part(centre, header) if hasattr(centre, "orientation") else box
+        name = getattr(detection, "id", "")
         if not detection.results:
-            yield Found(0.0, "", name, box._replace(quality=(0.0,)))
+            yield Found(0.0, "", name, _box(header, detection)._replace(quality=(0.0,)))
         for result in detection.results:
             hypothesis = getattr(result, "hypothesis", result)  # Before Galactic it was flat.
             label = str(hypothesis.class_id if hypothesis is not result else result.id)
             part = pose_part(result.pose, header)._replace(quality=(hypothesis.score,))
             if not any(part.values[:6]):
-                part = part._replace(values=box.values)
+                part = part._replace(values=_box(header, detection).values)
             yield Found(hypothesis.score, label, name, part)
 
 

@@ -11,15 +11,7 @@ from rclpy.impl.implementation_singleton import rclpy_implementation
 from rclpy.node import Node
 
 from evidential_pose.arrays import NS_PER_SECOND
-from evidential_pose.ros.runtime import FAST
-
-
-class Paced(partial[None]):
-    """A callback that gets one message in a round, with its info. Any other gets all that wait."""
-
-
-class Raw(Paced):
-    """One that gets the message's bytes."""
+from evidential_pose.ros.runtime import FAST, Paced
 
 
 class Executor:
@@ -41,8 +33,7 @@ class Executor:
         waited.wait(round(max(seconds, 0) * NS_PER_SECOND))
         for index, one in enumerate(subscriptions):
             if waited.is_ready("subscription", index):
-                is_raw = one.raw or isinstance(one.callback, Raw)
-                take = partial(one.handle.take_message, one.msg_type, is_raw)
+                take = partial(one.handle.take_message, one.msg_type, one.raw)
                 if not isinstance(one.callback, Paced):
                     for message, _ in islice(iter(take, None), FAST.depth):
                         one.callback(message)

@@ -16,18 +16,17 @@ from evidential_pose.messages.decoders import Decoder, decoder_for, split_source
 from evidential_pose.messages.detections import ARRAYS, POSE_ARRAY, Array, ArrayFollower
 from evidential_pose.messages.images import CAMERA_INFO, camera_intrinsics
 from evidential_pose.messages.pairing import Arrival, Pairing, skew_for
-from evidential_pose.messages.parts import Part, raw_pose_parts
+from evidential_pose.messages.parts import Part
 from evidential_pose.messages.transforms import TF_MESSAGE, TransformFollower
 from evidential_pose.model.images import Intrinsics
-from evidential_pose.model.inputs import POSE_STAMPED, InputDescription
+from evidential_pose.model.inputs import InputDescription
 from evidential_pose.reasons import NO_REASON, Kind, Reason
 from evidential_pose.ros.backlog import Backlog
 from evidential_pose.ros.camera import camera_input
 from evidential_pose.ros.depth import DepthInput
-from evidential_pose.ros.executor import Paced, Raw
 from evidential_pose.ros.objects import Seen
 from evidential_pose.ros.parameters import declare_fixed, declare_source
-from evidential_pose.ros.runtime import FAST, Listener, listen_to_static, subscribe
+from evidential_pose.ros.runtime import FAST, Listener, Paced, listen_to_static, subscribe
 from evidential_pose.ros.travel import Travel
 from evidential_pose.takeover.freshness import LEAST_TIMEOUT
 
@@ -183,8 +182,6 @@ class Inputs:
         self._decoders |= decoders
         if "pose" in roles and self.follower:
             listen_to_static(self._node, topic, self.follower.buffer)
-        if (roles, kind) == (["pose"], POSE_STAMPED):
-            return Raw(self._receive, {"pose": raw_pose_parts}, self._backlogs[topic])
         return Paced(self._receive, decoders, self._backlogs[topic])
 
     def _receive(

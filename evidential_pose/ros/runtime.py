@@ -18,6 +18,7 @@ from rclpy.subscription import Subscription
 
 from evidential_pose.errors import RosError, SettingsError
 from evidential_pose.geometry.tf import TransformBuffer
+from evidential_pose.messages.readers import READERS, Reader
 from evidential_pose.messages.transforms import (
     TF_MESSAGE,
     StaticLinks,
@@ -34,6 +35,10 @@ FAST = QoSProfile(depth=1000, reliability=ReliabilityPolicy.BEST_EFFORT)
 OVERRIDABLE = QoSOverridingOptions(
     [QoSPolicyKind[name] for name in ("HISTORY", "DEPTH", "RELIABILITY", "DURABILITY")]
 )
+
+
+class Paced(partial[None]):
+    """A callback that gets one message in a round, with its info. Any other gets all that wait."""
 
 
 @contextmanager
@@ -83,7 +88,11 @@ def subscribe(
     node: Node, kind: str, topic: str, qos: QoSProfile, callback: Callable[..., None]
 ) -> Subscription:
     """Return a subscription that obeys `qos_overrides.*`."""
-    return _opened(node.create_subscription, kind, topic, qos, callback=callback)
+    if not (read := READERS.get(kind)):
+        return _opened(node.create_subscription, kind, topic, qos, callback=callback)
+    marked = Paced if isinstance(callback, Paced) else partial
+    on_bytes = marked(lambda data, *info: callback(read(Reader(data)), *info))
+    return _opened(node.create_subscription, kind, topic, qos, callback=on_bytes, raw=True)
 
 
 class Listener:

@@ -4,8 +4,10 @@ import pytest
 
 from evidential_pose import Estimate
 from evidential_pose.messages import cdr
+from evidential_pose.messages.detections import DETECTIONS, LAYOUTS, detections_in
 from evidential_pose.messages.outputs import OUTPUT_TYPES, serialise
-from evidential_pose.messages.parts import pose_part, raw_pose_parts
+from evidential_pose.messages.parts import pose_part
+from evidential_pose.messages.readers import READERS, Reader
 
 pytestmark = pytest.mark.ros
 
@@ -32,12 +34,24 @@ def test_rclpy_reads_what_we_serialise(frame_id):
 
 
 @pytest.mark.parametrize("is_little", [True, False])
-@pytest.mark.parametrize("frame_id", ["a" * length for length in range(9)] + ["kaméra"])
-def test_we_read_a_raw_pose_as_rosbags_writes_it(frame_id, is_little):
-    header, pose = bags.header(12_000_000_345, frame_id), bags.pose(np.arange(7.0))
-    message = bags.make("geometry_msgs/PoseStamped", header, pose)
-    data = bags.STORE.serialize_cdr(message, message.__msgtype__, little_endian=is_little)
-    assert raw_pose_parts(bytes(data)) == [pose_part(message)]
+@pytest.mark.parametrize("name", ["a" * length for length in range(1, 9)] + ["kaméra"])
+def test_we_read_what_rosbags_writes(name, is_little):
+    def read_back(message):
+        data = bags.STORE.serialize_cdr(message, message.__msgtype__, little_endian=is_little)
+        return READERS[message.__msgtype__](Reader(bytes(data)))
+
+    def found(message):
+        every = detections_in(message, LAYOUTS[DETECTIONS])
+        return [(*one[:3], *one.part[:3], list(one.part.covariance)) for one in every]
+
+    stamp, rows = 12_000_000_345, np.arange(14.0).reshape(2, 7)
+    pose = bags.make("geometry_msgs/PoseStamped", bags.header(stamp, name), bags.pose(rows[0]))
+    assert pose_part(read_back(pose)) == pose_part(pose)
+    links = bags.tf(*(bags.transform(stamp, row, name, name * 2) for row in rows))
+    assert list(map(pose_part, read_back(links).transforms)) == [*map(pose_part, links.transforms)]
+    array = bags.detections(stamp, [(name, 0.5, row) for row in rows])
+    array.detections[0].id = name * 3
+    assert found(read_back(array)) == found(array)
 
 
 def test_numpy_values_arrive_whole():
