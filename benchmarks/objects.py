@@ -78,8 +78,9 @@ def measure(model: str, count: int, rate: float, is_named: bool) -> None:
             time.sleep(max(start + (row + 1) / rate - time.monotonic(), 0))
             executor.take(0)
         share = (cpu_seconds(probe.process.pid) - before) / SECONDS
-    due = round(SECONDS * rate) * len(kinds)
-    print(f"{count} objects: {share:.0%} of a core; {len(heard)} of {due} answers", flush=True)
+    answered = len(heard) / len(kinds)
+    each = f"{1e3 * share * SECONDS / answered:.1f} ms each, {share:.0%} of a core"
+    print(f"{count} objects: {answered:.0f} of {SECONDS * rate:.0f} arrays answered, {each}")
 
 
 if __name__ == "__main__":

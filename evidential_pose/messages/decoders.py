@@ -73,24 +73,16 @@ def _fields(paths: list[list[str]], message: Any) -> Part:
     header = getattr(message, "header", None)
     stamp_ns, values = header and stamp_of(header), []
     for path in paths:
-        value = message
+        value, name = message, ".".join(path)
         try:
             for step in path:
                 value = value[int(step)] if step.isdigit() else getattr(value, step)
             values += np.asarray(value).astype(np.float64, casting="same_kind").ravel().tolist()
         except IndexError:
-            return Part(
-                stamp_ns, (), fault=Reason(Kind.INVALID, f"the message has no {'.'.join(path)}")
-            )
+            return Part(stamp_ns, (), fault=Reason(Kind.INVALID, f"the message has no {name}"))
         except (AttributeError, TypeError) as error:
-            names = getattr(value, "__slots__", None) or getattr(value, "__dict__", ())
-            choices = (
-                ", ".join(
-                    name.lstrip("_") for name in names if not name.endswith(("_", "check_fields"))
-                )
-                or "none"
-            )
-            raise SettingsError(
-                f"{'.'.join(path)} is not a numeric field; the fields there are {choices}"
-            ) from error
+            slots = getattr(value, "__slots__", None) or getattr(value, "__dict__", ())
+            fields = [one.lstrip("_") for one in slots if not one.endswith(("_", "check_fields"))]
+            choices = f"the fields there are {', '.join(fields) or 'none'}"
+            raise SettingsError(f"{name} is not a numeric field; {choices}") from error
     return Part(stamp_ns, values)

@@ -6,7 +6,7 @@ import numpy as np
 
 from evidential_pose.messages.parts import Part, stamp_of
 from evidential_pose.model.images import Intrinsics, decode, intrinsics_of
-from evidential_pose.reasons import Kind, Reason
+from evidential_pose.reasons import NO_REASON, Kind, Reason
 
 ENCODINGS: dict[str, tuple[str, int, int | slice]] = {
     "mono8": ("u1", 1, 0),
@@ -37,51 +37,35 @@ def camera_intrinsics(message: Any, image_topic: str) -> Intrinsics | None:
     return intrinsics_of(matrix.tolist(), roi.width or message.width, roi.height or message.height)
 
 
+def _part(message: Any, pixels: Any, fault: str = "") -> Part:
+    reason = Reason(Kind.INVALID, fault) if fault else NO_REASON
+    return Part(stamp_of(message.header), pixels, message.header.frame_id, reason)
+
+
 def image_part(message: Any) -> Part:
     """Decode an Image, whose rows may be padded."""
-    stamp_ns, frame_id = stamp_of(message.header), message.header.frame_id
-    if message.encoding not in ENCODINGS:
-        fault = Reason(
-            Kind.INVALID, f"the image encoding is {message.encoding!r}, not {', '.join(ENCODINGS)}"
-        )
-        return Part(stamp_ns, None, frame_id, fault)
-    code, channels, order = ENCODINGS[message.encoding]
-    kind, data = (
-        np.dtype((">" if message.is_bigendian else "<") + code),
-        np.frombuffer(message.data, np.uint8),
-    )
+    if (name := message.encoding) not in ENCODINGS:
+        return _part(message, None, f"the image encoding is {name!r}, not {', '.join(ENCODINGS)}")
+    (code, channels, order), data = ENCODINGS[name], np.frombuffer(message.data, np.uint8)
+    kind = np.dtype((">" if message.is_bigendian else "<") + code)
     used = message.width * channels * kind.itemsize
     if not 0 < used <= message.step or not 0 < message.height * message.step <= len(data):
-        return Part(
-            stamp_ns, None, frame_id, Reason(Kind.INVALID, "the image's data does not fit its size")
-        )
+        return _part(message, None, "the image's data does not fit its size")
     rows = data[: message.height * message.step].reshape(message.height, message.step)[:, :used]
     pixels = np.ascontiguousarray(rows).view(kind).reshape(message.height, message.width, channels)
-    return Part(stamp_ns, pixels[..., order].astype(code, copy=False), frame_id)
+    return _part(message, pixels[..., order].astype(code, copy=False))
 
 
 def compressed_image_part(message: Any) -> Part:
     """Decode a CompressedImage."""
-    stamp_ns, frame_id, data = (
-        stamp_of(message.header),
-        message.header.frame_id,
-        bytes(message.data),
-    )
+    data, is_depth = bytes(message.data), "compressedDepth" in message.format
     try:
-        if "compressedDepth" not in message.format:
-            pixels = decode(data)
-            is_intensity = message.format.startswith("mono16") and pixels.dtype == np.uint16
-            return Part(stamp_ns, pixels[..., None] if is_intensity else pixels, frame_id)
-        depth = decode(data[DEPTH_HEADER:])
-        if message.format.startswith("32FC1"):  # It is stored as a quantised inverse; 0 is none.
-            gain, offset = np.frombuffer(data, "<f4", 2, 4)
-            with np.errstate(all="ignore"):
-                depth = np.where(depth > 0, gain / (depth - offset), 0).astype(np.float32)
-        return Part(stamp_ns, depth, frame_id)
+        pixels = decode(data[DEPTH_HEADER:] if is_depth else data)
     except OSError:
-        return Part(
-            stamp_ns,
-            None,
-            frame_id,
-            Reason(Kind.INVALID, f"cannot decode the {message.format!r} image"),
-        )
+        return _part(message, None, f"cannot decode the {message.format!r} image")
+    if is_depth and message.format.startswith("32FC1"):  # A quantised inverse, in which 0 is none.
+        gain, offset = np.frombuffer(data, "<f4", 2, 4)
+        with np.errstate(all="ignore"):
+            pixels = np.where(pixels > 0, gain / (pixels - offset), 0).astype(np.float32)
+    is_intensity = not is_depth and message.format.startswith("mono16") and pixels.dtype == "u2"
+    return _part(message, pixels[..., None] if is_intensity else pixels)

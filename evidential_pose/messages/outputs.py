@@ -50,31 +50,19 @@ def serialise(
         yield "risk", cdr.float32(estimate.risk)
     if estimate.pose is None:
         return
-
-    def to_fuse(covariance: Floats | None) -> bytes:
-        assert covariance is not None
-        return _bytes(safe_to_rotate(covariance * _PLANAR if planar else covariance))
-
-    header = cdr.header(estimate.stamp_ns, estimate.frame_id)
-    start = header + _bytes(estimate.pose)
-    if "pose" in wanted:
-        yield "pose", start + _bytes(estimate.covariance)
-    if "pose_aleatoric" in wanted:
-        yield "pose_aleatoric", start + _bytes(estimate.aleatoric)
-    if "pose_epistemic" in wanted:
-        yield "pose_epistemic", start + _bytes(estimate.epistemic)
-    if planar and "pose_planar" in wanted:
-        yield "pose_planar", start + to_fuse(estimate.covariance)
-    if (terms := estimate.fixed_terms) is not None and "pose_fixed" in wanted:
-        start = cdr.header(estimate.stamp_ns, estimate.fixed_frame_id) + _bytes(estimate.fixed_pose)
-        yield "pose_fixed", start + _bytes(terms[0] + terms[1])
-    if (terms := estimate.fusion_terms) is not None and "pose_fusion" in wanted:
-        yield "pose_fusion", header + _bytes(estimate.fusion_pose) + to_fuse(terms[0] + terms[1])
-    if estimate.twist_frame_id is not None and "twist" in wanted:
-        start = cdr.header(estimate.stamp_ns, estimate.twist_frame_id) + _bytes(estimate.twist)
-        yield "twist", start + to_fuse(estimate.twist_covariance)
-
-
-def _bytes(values: Floats | None) -> bytes:
-    assert values is not None
-    return values.tobytes()
+    own, fixed = estimate.frame_id, estimate.fixed_frame_id
+    for topic, frame_id, values, terms in (
+        ("pose", own, estimate.pose, estimate.covariance),
+        ("pose_aleatoric", own, estimate.pose, estimate.aleatoric),
+        ("pose_epistemic", own, estimate.pose, estimate.epistemic),
+        ("pose_planar", own, estimate.pose, estimate.covariance if planar else None),
+        ("pose_fixed", fixed, estimate.fixed_pose, estimate.fixed_terms),
+        ("pose_fusion", own, estimate.fusion_pose, estimate.fusion_terms),
+        ("twist", estimate.twist_frame_id or "", estimate.twist, estimate.twist_covariance),
+    ):
+        if values is not None and terms is not None and topic in wanted:
+            matrix = terms[0] + terms[1] if terms.ndim > 2 else terms
+            if topic in ("pose_planar", "pose_fusion", "twist"):
+                matrix = safe_to_rotate(matrix * _PLANAR if planar else matrix)
+            header = cdr.header(estimate.stamp_ns, frame_id)
+            yield topic, header + values.tobytes() + matrix.tobytes()

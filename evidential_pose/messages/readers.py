@@ -28,7 +28,7 @@ class Reader:
     def text(self) -> str:
         """Return a string."""
         (size,) = self._take("I", 4, 4)
-        return str(self._take(f"{size}s", size, 1)[0][:-1], "utf-8")
+        return str(self._take(f"{size}s", size, 1)[0][:-1], "utf-8", "replace")
 
     def each(self, read: Callable[["Reader"], Fields]) -> list[Fields]:
         """Return a sequence."""

@@ -90,30 +90,23 @@ class TransformFollower:
         own = [transform for transform in updated if transform.child == moving[-1]]
         stamps, given = buffer.stamps(moving[-1]), self._given_ns
         end = bisect_right(stamps, buffer.newest(steps))
-        if given is None or given - stamps[-1] > LOOP_NS:
+        if given is not None and given - stamps[-1] > LOOP_NS:
             given = None
-        start = (
-            bisect_left(stamps, buffer.oldest(steps))
-            if given is None
-            else bisect_right(stamps, given)
-        )
+        start = bisect_left(stamps, buffer.oldest(steps) if given is None else given + 1)
         ready = list(stamps[start:end])
         self._given_ns = ready[-1] if ready else given
-        # The screen judges the pair's own link as it came.
+        # The validator judges the pair's own link as it came.
         direct = {t.stamp_ns: t for t in own if (t.parent, t.child) == (self._parent, self._child)}
-        # A straggler is passed on too, so that the screen counts it.
+        # A straggler is passed on too, so that the validator counts it.
         late = [link.stamp_ns for link in own if given is not None and link.stamp_ns <= given]
         if conflict := buffer.conflicts.between(self._parent, self._child):
             fault = Reason(Kind.INVALID, conflict)
             return [Part(stamp, (0.0,) * 7, self._parent, fault) for stamp in late + ready]
-        return [
-            Part(stamp, direct[stamp].values, self._parent)
-            if stamp in direct
-            else self._part(stamp)
-            for stamp in late + ready
-        ]
+        return [self._part(stamp, direct.get(stamp)) for stamp in late + ready]
 
-    def _part(self, stamp_ns: int) -> Part:
+    def _part(self, stamp_ns: int, direct: Transform | None) -> Part:
+        if direct:
+            return Part(stamp_ns, direct.values, self._parent)
         steps = self.buffer.chain(self._parent, self._child, stamp_ns)
         pose = self.buffer.lookup(steps, stamp_ns) if steps else Unknown(self._child)
         if isinstance(pose, Unknown):

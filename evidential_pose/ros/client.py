@@ -24,6 +24,8 @@ from evidential_pose.settings import Tolerance
 from evidential_pose.takeover.patience import Patience
 from evidential_pose.takeover.supervisor import Answer
 
+SERVICES = dict.fromkeys(("ask", "coast", "reset_object"), SetParametersAtomically)
+SERVICES |= {"reset": Trigger, "outcome": SetBool}
 REPLY = 2.0
 """Seconds that the node may take over a request."""
 
@@ -57,18 +59,6 @@ def _stated(tolerance: Tolerance) -> dict[str, Any]:
     return {f"tolerance.{name}": v for name, v in tolerance.model_dump(include=names).items()}
 
 
-def _call(client: Any, request: Any, deadline: float) -> Any:
-    """Return the service's response, or None if there is none in time."""
-    if not client.wait_for_service(max(0, deadline - time.monotonic())):
-        return None
-    future, replied = client.call_async(request), threading.Event()
-    future.add_done_callback(lambda _: replied.set())
-    if replied.wait(max(0, deadline - time.monotonic())):
-        return future.result()
-    client.remove_pending_request(future)
-    return None
-
-
 class PlannerClient:
     """Listens on a thread of its own, so that its calls may block anywhere, callbacks included."""
 
@@ -88,13 +78,10 @@ class PlannerClient:
         self._asked_at, self._is_behind = 0.0, False
         self._object, self._news = "", threading.Event()
         self._node.create_subscription(Bool, f"{self._target}/takeover", self._on_flag, LATCHED)
-        self._resetting = self._node.create_client(Trigger, f"{self._target}/reset")
-        self._dropping = self._node.create_client(
-            SetParametersAtomically, f"{self._target}/reset_object"
-        )
-        self._asking = self._node.create_client(SetParametersAtomically, f"{self._target}/ask")
-        self._coasting = self._node.create_client(SetParametersAtomically, f"{self._target}/coast")
-        self._reporting = self._node.create_client(SetBool, f"{self._target}/outcome")
+        self._clients = {
+            name: self._node.create_client(kind, f"{self._target}/{name}")
+            for name, kind in SERVICES.items()
+        }
         self._patience, self._closed = Patience(), False
         self._thread = threading.Thread(target=self._spin, daemon=True)
         self._thread.start()
@@ -116,11 +103,11 @@ class PlannerClient:
 
         There is none before the first pose, after anyone's reset, or without a reply.
         """
-        reply = _call(self._asking, _request({}), time.monotonic() + timeout)
+        reply = self._call("ask", _request({}), timeout)
         found = json.loads(reply.result.reason) if reply else {}
-        return (
-            (np.array(found["pose"]), np.array(found["covariance"])) if found.get("pose") else None
-        )
+        if not found.get("pose"):
+            return None
+        return np.array(found["pose"]), np.array(found["covariance"])
 
     def ask(self, tolerance: Tolerance, timeout: float = REPLY) -> Answer:
         """Return the verdict under a tolerance, and follow it. No reply means call a person.
@@ -147,10 +134,8 @@ class PlannerClient:
 
     def reset(self, object_id: str = "", timeout: float = REPLY) -> bool:
         """Forget the part, or only the object with this id. Return whether the node has heard."""
-        client, request = self._resetting, Trigger.Request()
-        if object_id:
-            client, request = self._dropping, _request({"object": object_id})
-        reply = _call(client, request, time.monotonic() + timeout)
+        request = _request({"object": object_id}) if object_id else Trigger.Request()
+        reply = self._call("reset_object" if object_id else "reset", request, timeout)
         with self._lock:
             self._patience.reset()
             # A copy, so that an answer from before the reset does not count.
@@ -159,27 +144,35 @@ class PlannerClient:
 
     def report(self, success: bool, timeout: float = REPLY) -> bool:
         """Say whether the last accepted grasp worked. Return whether the node has heard."""
-        request = SetBool.Request(data=bool(success))
-        return bool(_call(self._reporting, request, time.monotonic() + timeout))
+        return bool(self._call("outcome", SetBool.Request(data=bool(success)), timeout))
 
     def coast(self, seconds: float, timeout: float = REPLY) -> bool:
         """Ask that the flag stay down for so long while the object is hidden. Say if it will."""
         request = _request({"seconds": float(seconds), "object": self._object})
-        reply = _call(self._coasting, request, time.monotonic() + timeout)
+        reply = self._call("coast", request, timeout)
         return bool(reply and reply.result.successful)
+
+    def _call(self, service: str, request: Any, timeout: float) -> Any:
+        """Return the response, or None if there is none in time."""
+        client, deadline = self._clients[service], time.monotonic() + timeout
+        if not client.wait_for_service(max(0, timeout)):
+            return None
+        future, replied = client.call_async(request), threading.Event()
+        future.add_done_callback(lambda _: replied.set())
+        if replied.wait(max(0, deadline - time.monotonic())):
+            return future.result()
+        client.remove_pending_request(future)
+        return None
 
     def _ask(self, tolerance: Tolerance, timeout: float, safest: bool = False) -> Pick:
         """Ask once. From then on the flag follows this tolerance, and the object that got `go`."""
         stated = _stated(tolerance)
-        request = _request(stated | {"object": ""} if safest else stated)
-        reply = _call(self._asking, request, time.monotonic() + timeout)
+        reply = self._call("ask", _request(stated | {"object": ""} if safest else stated), timeout)
         found = Pick("call_person", 1.0, Reason(Kind.STALE, f"{self._target} does not answer"))
         with self._lock:
             found = self._read(reply) if reply else found
             self._object = found.object_id
-            self._request = _request(
-                stated | {"object": found.object_id} if found.object_id else stated
-            )
+            self._request = _request(stated | {"object": self._object} if self._object else stated)
             self._flag = (bool(found.reason), time.monotonic())
         return found
 
@@ -192,9 +185,8 @@ class PlannerClient:
         if action != "look_again" or reason.kind is Kind.STARTING:
             self._patience.reset()
         else:  # As text, a pause in the input would read as one that needs a person.
-            action = self._patience.note(
-                Reason(Kind.NOISY, ""), found["patience"], time.monotonic_ns()
-            )
+            passing = Reason(Kind.NOISY, "")
+            action = self._patience.note(passing, found["patience"], time.monotonic_ns())
         if action != "go":
             return Pick(action, found["risk"], reason, found["move"] and tuple(found["move"]))
         where = "fixed_" if found["fixed_pose"] else ""
@@ -211,14 +203,14 @@ class PlannerClient:
                 return
         self._is_behind = True
         if self._pending and time.monotonic() - self._asked_at > self._silence:
-            self._asking.remove_pending_request(self._pending)
+            self._clients["ask"].remove_pending_request(self._pending)
             self._pending = None
         self._ask_again()
 
     def _ask_again(self) -> None:
         if self._is_behind and not self._pending:
             request, self._asked_at, self._is_behind = self._request, time.monotonic(), False
-            self._pending = self._asking.call_async(request)
+            self._pending = self._clients["ask"].call_async(request)
             self._pending.add_done_callback(partial(self._on_answer, request))
 
     def _on_answer(self, request: Any, future: Any) -> None:

@@ -3,12 +3,12 @@
 import logging
 import re
 import time
-from collections.abc import Callable
 
 import rclpy
 from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
+from rclpy.publisher import Publisher
 
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import RosError
@@ -22,22 +22,30 @@ logger = logging.getLogger("evidential_pose")
 
 
 def replay_alone(playback: Playback, rate: float, wait: float) -> int:
-    """Replay from a node of its own."""
+    """Wait up to `wait` seconds for a listener, publish, and return the number of messages."""
     with ros_context():
-        return replay(rclpy.create_node("evidential_pose_replay"), playback, rate, wait)
+        publishers = _publishers(rclpy.create_node("evidential_pose_replay"), playback)
+        deadline = time.monotonic() + wait
+        while time.monotonic() < deadline:
+            if any(p.get_subscription_count() for to, p in publishers.items() if to != "/clock"):
+                time.sleep(SETTLE)
+                break
+            time.sleep(0.05)
+        count, due, previous_ns = 0, time.monotonic(), None
+        for topic, time_ns, data in playback.messages:
+            if topic in publishers:
+                if previous_ns is not None and 0 < time_ns - previous_ns < LONGEST_PAUSE_NS:
+                    due += (time_ns - previous_ns) / NS_PER_SECOND / rate
+                time.sleep(max(due - time.monotonic(), 0))
+                publishers[topic].publish(data)
+                count, previous_ns = count + 1, time_ns
+        for publisher in publishers.values():
+            publisher.wait_for_all_acked(Duration(seconds=1))
+        time.sleep(0.1)  # Best-effort listeners acknowledge nothing.
+    return count
 
 
-def replay(
-    node: Node,
-    playback: Playback,
-    rate: float,
-    wait: float,
-    idle: Callable[[float], object] = time.sleep,
-) -> int:
-    """Wait up to `wait` seconds for a listener, publish, and return the number of messages.
-
-    `idle` is given the seconds to spare between messages, and may return early.
-    """
+def _publishers(node: Node, playback: Playback) -> dict[str, Publisher]:
     publishers = {}
     for topic, kind in playback.types.items():
         try:
@@ -50,28 +58,4 @@ def replay(
             logger.warning("%s is left out: %s", topic, error)
     if not publishers:
         raise RosError("the recording has nothing that can be published; see `inspect`")
-
-    def pause_until(moment: float) -> None:
-        while (left := moment - time.monotonic()) > 0:
-            idle(left)
-
-    deadline = time.monotonic() + wait
-    while time.monotonic() < deadline:
-        if any(p.get_subscription_count() for name, p in publishers.items() if name != "/clock"):
-            pause_until(time.monotonic() + SETTLE)
-            break
-        idle(0.05)
-
-    count, due, previous_ns = 0, time.monotonic(), None
-    for topic, time_ns, data in playback.messages:
-        if topic in publishers:
-            if previous_ns is not None and 0 < time_ns - previous_ns < LONGEST_PAUSE_NS:
-                due += (time_ns - previous_ns) / NS_PER_SECOND / rate
-            previous_ns = time_ns
-            pause_until(due)
-            publishers[topic].publish(data)
-            count += 1
-    for publisher in publishers.values():
-        publisher.wait_for_all_acked(Duration(seconds=1))
-    pause_until(time.monotonic() + 0.1)  # Best-effort listeners acknowledge nothing.
-    return count
+    return publishers

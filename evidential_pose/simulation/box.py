@@ -145,17 +145,13 @@ def render(truth: Floats, covered: Bools, seed: int, side: int = 48) -> NDArray[
     """Return (n, side, side, 3) pictures of the box's coloured corners; a bar hides some."""
     rng = np.random.default_rng(seed)
     centres = (_project(truth)[0] / FOCAL_LENGTH / 0.8 + 0.5) * side
-    across, down = np.exp(
-        -((np.arange(side) - centres[..., None]) ** 2) / (side / 24) ** 2 / 2
-    ).transpose(2, 0, 1, 3)
-    pictures = np.einsum(
-        "nky,nkx,kc->nyxc", down, across, 0.55 + 0.45 * np.sign(CORNERS), optimize=True
-    )
+    blobs = np.exp(-((np.arange(side) - centres[..., None]) ** 2) / (side / 24) ** 2 / 2)
+    (across, down), colours = blobs.transpose(2, 0, 1, 3), 0.55 + 0.45 * np.sign(CORNERS)
+    pictures = np.einsum("nky,nkx,kc->nyxc", down, across, colours, optimize=True)
     bars = centres[:, :, 0].mean(1) + rng.uniform(-0.1, 0.1, len(truth)) * side
     hidden = covered[:, None] & (np.abs(np.arange(side) - bars[:, None]) < 0.1 * side)
-    pictures = np.where(hidden[:, None, :, None], 0.3, pictures) + rng.normal(
-        0.1, 0.02, pictures.shape
-    )
+    pictures = np.where(hidden[:, None, :, None], 0.3, pictures)
+    pictures += rng.normal(0.1, 0.02, pictures.shape)
     return np.asarray(255 * pictures.clip(0, 1), np.uint8)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from evidential_pose.arrays import NS_PER_SECOND, Floats
-from evidential_pose.frames import Frame
+from evidential_pose.frames import Frame, Frames
 from evidential_pose.geometry import poses
 from evidential_pose.predictor import Predictor
 from evidential_pose.settings import TakeoverSettings, Tolerance
@@ -35,10 +35,8 @@ class Scene:
     def __init__(self, seed: int) -> None:
         self._rng = rng = np.random.default_rng(seed)
         self._start_ns = START_NS + seed * 60 * NS_PER_SECOND
-        place = np.r_[
-            0.5 + rng.uniform(-0.1, 0.1), rng.uniform(-0.1, 0.1), 0, 0, 0, rng.uniform(-3, 3)
-        ]
-        self.part = poses.moved(poses.IDENTITY, place)
+        x, y = rng.uniform(-0.1, 0.1, 2)
+        self.part = poses.moved(poses.IDENTITY, [0.5 + x, y, 0, 0, 0, rng.uniform(-3, 3)])
         self._offset = np.r_[rng.uniform(-0.25, 0.25, 2), rng.uniform(0.5, 0.6)]
         self._waves, self._phases = rng.normal(0, 3, (8, 3)), rng.uniform(0, 7, 8)
         self._glare, self._score = rng.normal(-1, 1), rng.normal(0.85, 0.03)
@@ -50,9 +48,8 @@ class Scene:
         """The optical frame."""
         ahead = -self._offset / np.linalg.norm(self._offset)
         down = np.cross(ahead, [1, 0, 0]) / np.linalg.norm(ahead[1:])
-        return poses.from_matrices(
-            self.part[:3] + self._offset, np.c_[np.cross(down, ahead), down, ahead]
-        )
+        axes = np.c_[np.cross(down, ahead), down, ahead]
+        return poses.from_matrices(self.part[:3] + self._offset, axes)
 
     def move(self, direction: Sequence[float] | Floats, seconds: float) -> None:
         """Go along a unit vector of the camera's frame, as far as the arm reaches."""
@@ -86,13 +83,10 @@ def record(seed: int, rate: float = 10.0, seconds: float = 7.0) -> Run:
         frames.append(scene.look(time))
         if time > (0, 0.5, 0.5, 2, seconds)[seed % 5]:
             scene.move(scene.sideways, 1 / rate)
-    cameras, estimates, scores = (
-        np.array([getattr(f, n) for f in frames]) for n in ("camera", "pose", "features")
-    )
-    truth, none = poses.compose(poses.inverse(cameras), scene.part), np.zeros(len(times), np.bool_)
-    return Run(
-        np.array([f.stamp_ns for f in frames]), truth, estimates, scores, none, none, cameras
-    )
+    seen, none = Frames.of(frames), np.zeros(len(times), np.bool_)
+    assert seen.poses is not None and seen.features is not None and seen.cameras is not None
+    truth = poses.compose(poses.inverse(seen.cameras), scene.part)
+    return Run(seen.stamps_ns, truth, seen.poses, seen.features, none, none, seen.cameras)
 
 
 class Advice(NamedTuple):

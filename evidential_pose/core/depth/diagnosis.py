@@ -61,12 +61,10 @@ class DepthDiagnosis:
         angles = np.linalg.norm(offsets[..., 0], axis=1)
         if np.sort(angles)[len(angles) // 4] < LEAST_OFFSET:
             return 0, 0.0
-        shares = []
+        shares, seen = [], offsets.ravel()
         for effect in _effects(given):
             matrix = (across @ effect).reshape(offsets.size, -1)
-            left = (
-                offsets.ravel() - matrix @ np.linalg.lstsq(matrix, offsets.ravel(), rcond=None)[0]
-            )
+            left = seen - matrix @ np.linalg.lstsq(matrix, seen, rcond=None)[0]
             shares.append(left @ left / (angles @ angles))
         limit = min(UNEXPLAINED, 3 * min(shares) + 0.003)
         bits = sum(1 << k for k, share in enumerate(shares) if share < limit)

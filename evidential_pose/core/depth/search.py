@@ -46,10 +46,8 @@ def search(
 ) -> Floats:
     """Return the (count, 3) likeliest distinct positions, up to so many metres from a pose."""
     z, steps = pose[0][2], min(math.ceil(across / (2.2 * cell)), MAX_SHIFTS)
-    layers, half = (
-        min(math.ceil(along / z / LAYER - 0.5), MAX_LAYERS),
-        math.ceil(LAYER * z / cell / 2) + 3,
-    )
+    layers = min(math.ceil(along / z / LAYER - 0.5), MAX_LAYERS)
+    half = math.ceil(LAYER * z / cell / 2) + 3
     shifts, n = np.zeros(((2 * steps + 1) ** 2, 3)), 0
     for a in range(-steps, steps + 1):
         for b in range(-steps, steps + 1):
