@@ -62,10 +62,12 @@ def main() -> int:
     parser.add_argument("--silence", type=float, default=0.2, help="silence that means takeover")
     args = parser.parse_args(remove_ros_args()[1:])
     rclpy.init()
-    client = PlannerClient(rclpy.create_node("grasp_planner"), silence=args.silence)
+    node = rclpy.create_node("grasp_planner")
+    client = PlannerClient(node, silence=args.silence)
     outcome = grasp(client, ep.load_model(args.model), args.seconds)
     print(outcome)
     client.close()
+    node.destroy_node()
     rclpy.shutdown()
     return int(outcome != "grasped")
 

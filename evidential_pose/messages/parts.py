@@ -1,5 +1,6 @@
 """Numbers from pose messages. Messages from rclpy and from rosbags have the same fields."""
 
+import struct
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -51,6 +52,14 @@ def pose_part(message: Any, header: Any = None) -> Part:
         covariance,
         message.twist.covariance if hasattr(message, "twist") else None,
     )
+
+
+def raw_pose_parts(data: bytes) -> list[Part]:
+    """Decode a serialised PoseStamped in one step, as a long bag needs."""
+    order, alignment = "><"[data[1] % 2], 8 if data[1] < 2 else 4  # CDR 1 or 2.
+    sec, nanosec, size = struct.unpack_from(f"{order}iII", data, 4)
+    values = struct.unpack_from(f"{order}7d", data, 16 + size + -(12 + size) % alignment)
+    return [Part(sec * NS_PER_SECOND + nanosec, values, data[16 : 15 + size].decode())]
 
 
 def twist_part(message: Any) -> Part:

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import rclpy
 from rclpy.node import Node
 from rclpy.time import Time
 
@@ -24,7 +23,7 @@ from evidential_pose.model.inputs import FLOAT64_ARRAY, IMAGE, POSE_STAMPED
 from evidential_pose.ros.client import PlannerClient
 from evidential_pose.ros.executor import Executor
 from evidential_pose.ros.isolation import isolate
-from evidential_pose.ros.runtime import OUTPUT, advertise, message_class, ros_context, subscribe
+from evidential_pose.ros.runtime import OUTPUT, advertise, message_class, own_node, subscribe
 from evidential_pose.simulation.cell import IMAGE_SHAPE, LENS, TOLERANCE, Advice, Scene
 
 START_TIMEOUT = 180.0
@@ -84,9 +83,8 @@ def live_node(model: Path, mesh: Path) -> Iterator[LiveNode]:
     isolate(os.environ)
     command = [sys.executable, "-m", "evidential_pose.ros.main", "--ros-args"]
     command += ["--log-level", "fatal", "-p", f"model:={model.name}", "-p", f"mesh:={mesh.name}"]
-    with ros_context(), subprocess.Popen(command, cwd=model.parent) as process:
+    with own_node("pick_cell") as node, subprocess.Popen(command, cwd=model.parent) as process:
         try:
-            node = rclpy.create_node("pick_cell", start_parameter_services=False)
             with closing(PlannerClient(node)) as client:
                 yield LiveNode(node, client, process)
         finally:

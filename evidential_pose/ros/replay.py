@@ -4,7 +4,6 @@ import logging
 import re
 import time
 
-import rclpy
 from rclpy.duration import Duration
 from rclpy.exceptions import InvalidTopicNameException
 from rclpy.node import Node
@@ -13,7 +12,7 @@ from rclpy.publisher import Publisher
 from evidential_pose.arrays import NS_PER_SECOND
 from evidential_pose.errors import RosError
 from evidential_pose.recordings.playback import LONGEST_PAUSE_NS, Playback
-from evidential_pose.ros.runtime import STATIC, message_class, ros_context
+from evidential_pose.ros.runtime import STATIC, message_class, own_node
 
 SETTLE = 0.5
 """Seconds for a listener's remaining topics to match after its first."""
@@ -23,8 +22,8 @@ logger = logging.getLogger("evidential_pose")
 
 def replay_alone(playback: Playback, rate: float, wait: float) -> int:
     """Wait up to `wait` seconds for a listener, publish, and return the number of messages."""
-    with ros_context():
-        publishers = _publishers(rclpy.create_node("evidential_pose_replay"), playback)
+    with own_node("evidential_pose_replay") as node:
+        publishers = _publishers(node, playback)
         deadline = time.monotonic() + wait
         while time.monotonic() < deadline:
             if any(p.get_subscription_count() for to, p in publishers.items() if to != "/clock"):

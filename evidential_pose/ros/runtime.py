@@ -54,6 +54,17 @@ def ros_context(args: Sequence[str] = ()) -> Iterator[None]:
         rclpy.shutdown()
 
 
+@contextmanager
+def own_node(name: str) -> Iterator[Node]:
+    """Run a node of its own. One that is left to Python's exit can crash Fast DDS."""
+    with ros_context():
+        node = Node(name, start_parameter_services=False)
+        try:
+            yield node
+        finally:
+            node.destroy_node()
+
+
 def message_class(name: str) -> Any:
     """Return the class of a type such as `nav_msgs/msg/Odometry`."""
     module, _, kind = name.replace("/", ".").rpartition(".")
