@@ -72,7 +72,11 @@ class Probe:
             self.executor.spin_once(0.01)
 
     def wait_until_ready(self):
-        self.wait(lambda: self.reasons and self.got["takeover"] and self.got["risk"], COMPILING)
+        def has_spoken():
+            assert self.process.poll() is None, "the node has ended"
+            return self.reasons and self.got["takeover"] and self.got["risk"]
+
+        self.wait(has_spoken, COMPILING)
         self.wait(lambda: all(map(self.hears, self.listeners)))
 
     def hears(self, listener):

@@ -151,16 +151,6 @@ def test_parameters_apply_at_once_and_a_latch_needs_acknowledging(live, pose_mod
         probe.wait(lambda: not probe.takeover)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_raises_the_flag_and_exits_cleanly(live, pose_model_path, number):
-    with live.live_node(pose_model_path) as probe:
-        assert probe.set_parameters({"input_timeout": 60.0}).successful
-        bring_down(probe, probe.publisher(live.PoseStamped, "input/pose"), calm_messages(live))
-        probe.process.send_signal(number)
-        probe.wait(lambda: probe.takeover)
-        assert probe.process.wait(10) == 0
-
-
 @pytest.mark.parametrize(
     ("parameter", "message"),
     [
@@ -212,21 +202,6 @@ def test_a_backbone_is_served_and_follows_the_live_intrinsics(live, crop_model_p
             camera.publish(Image(header=message.header, encoding="rgb8", data=data, **sizes))
             probe.send(estimator, message)
         assert_published(probe, expected)
-
-
-def test_a_stamp_that_overflows_is_invalid(live):
-    from visualization_msgs.msg import MarkerArray
-
-    with live.live_node("untrained") as probe:
-        drawn, publisher = [], probe.publisher(live.PoseStamped, "input/pose")
-        probe.node.create_subscription(MarkerArray, "evidential_pose/markers", drawn.append, 1)
-        message = calm_messages(live, 1)[0]
-        message.header.stamp.sec, message.header.stamp.nanosec = 2**31 - 1, 10**9
-        publisher.publish(message)
-        probe.wait_for_reason("invalid: the stamp")
-        drawn.clear()
-        probe.wait(lambda: len(drawn) > 1)
-        probe.send(publisher, calm_messages(live, 1)[0])
 
 
 def test_the_thesis_method_is_served(live, thesis_model_path, thesis_model):

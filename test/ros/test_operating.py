@@ -37,6 +37,11 @@ def test_the_untrained_model_serves_any_type_with_an_action_and_markers(live):
         probe.wait(lambda: actions[-1].data == "look_again")
         probe.wait(lambda: "lost" in markers[-1].markers[0].text)
         assert {marker.header.frame_id for marker in markers[-1].markers} == {"camera"}
+        overflowing = live.pose_message(0, STILL[41], "camera", Odometry)
+        overflowing.header.stamp.sec, overflowing.header.stamp.nanosec = 2**31 - 1, 10**9
+        publisher.publish(overflowing)
+        probe.wait(lambda: "invalid: the stamp" in markers[-1].markers[0].text)
+        feed(live, probe, [42], publisher, kind=Odometry)
 
 
 def test_failed_grasps_outlast_the_node_for_their_own_model_until_acknowledged(

@@ -95,7 +95,9 @@ def test_a_publishers_clock_may_differ_from_ours(monkeypatch, offset, fresh_afte
         (True, False, signal.SIGINT, False),
     ],
 )
-def test_a_latch_outlasts_the_node(live, pose_model_path, at_start, lost, number, holds):
+def test_a_latch_outlasts_the_node_and_a_signal_raises_the_flag(
+    live, pose_model_path, at_start, lost, number, holds
+):
     from std_srvs.srv import Trigger
 
     def node():
@@ -117,6 +119,10 @@ def test_a_latch_outlasts_the_node(live, pose_model_path, at_start, lost, number
         assert ("lost" in verdict(probe)) == lost
         assert all(message.data for message in probe.got["takeover"]) == holds
         assert probe.call(Trigger, "acknowledge").success
+        probe.wait(lambda: not probe.takeover)
+        probe.process.send_signal(signal.SIGINT if lost else signal.SIGTERM)
+        probe.wait(lambda: probe.takeover)
+        assert probe.process.wait(10) == 0
 
 
 def test_a_latch_that_cannot_be_kept_is_refused(live, pose_model_path, monkeypatch, tmp_path):

@@ -14,15 +14,16 @@ MESSAGES = [
 ]
 FAULTY_ENGINE = """
 import sys
-from evidential_pose.core.engines.onnx_engine import OnnxEngine
+from dataclasses import replace
+from evidential_pose.core.network import Network
 from evidential_pose.ros.main import main
-sound, calls = OnnxEngine.__call__, iter(range(10**6))
-def faulty(engine, rows):
-    results, call = sound(engine, rows), next(calls)
+sound, calls = Network.__call__, iter(range(10**6))
+def faulty(network, features):
+    terms, call = sound(network, features), next(calls)
     if call == 30:
         raise MemoryError("out of luck")
-    return results | {"noise": results["noise"] * {40: float("nan"), 50: -1e6}.get(call, 1)}
-OnnxEngine.__call__ = faulty
+    return replace(terms, noise=terms.noise * {40: float("nan"), 50: -1e6}.get(call, 1))
+Network.__call__ = faulty
 sys.exit(main())
 """
 
