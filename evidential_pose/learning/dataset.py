@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -119,6 +120,11 @@ def beginnings(runs: Sequence[Run]) -> list[Run]:
         rows = np.flatnonzero(run.known)
         parts.append(run.select(slice(int(rows[round(share * (len(rows) - 1))]) + 1)))
     return parts
+
+
+def gathered(truth: Floats, symmetry: SymmetryGroup) -> Floats:
+    """Return (n, 7) poses, each under the symmetry rotation that brings it nearest to the rest."""
+    return symmetry.nearest(truth, poses.robust_mean(symmetry.nearest(truth, truth[0])))
 
 
 def build_dataset(
@@ -274,18 +280,16 @@ def _remedy(recordings: Sequence[Recording], description: InputDescription) -> s
 def _validated(recording: Recording, truth: Floats, description: InputDescription) -> Run | None:
     passed = np.array([isinstance(f, Frame) for f in map(Validator(description), recording.frames)])
     frames = recording.frames
-    numbers = Frames(
-        frames.stamps_ns,
-        frames.poses,
-        frames.features,
-        images=frames.images,
-        intrinsics=frames.intrinsics,
-        cameras=frames.cameras,
+    numbers = replace(
+        frames,
+        frame_ids=None,
+        faults=None,
+        fixed_frame_ids=None,
+        child_frame_ids=None,
         covariances=frames.reported(description.is_relative) if description.reported else None,
+        twist_covariances=None,
     )
-    if (
-        description.is_relative and passed.any()
-    ):  # The track passes over a pose that comes too soon.
+    if description.is_relative and passed.any():  # The track skips a pose that comes too soon.
         gaps = np.diff(frames.stamps_ns[passed], prepend=-(2**62)) / NS_PER_SECOND
         passed[passed] = (gaps < 0) | (gaps >= SHORTEST * description.period)
     if not passed.any():

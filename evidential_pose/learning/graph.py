@@ -91,7 +91,7 @@ class Graph(nn.Module):
 
 
 class VisionGraph(nn.Module):
-    """A backbone's sight, then the graph that takes its numbers."""
+    """An image encoder with its readout, then the graph that takes its numbers."""
 
     def __init__(self, vision: nn.Module, head: Graph) -> None:
         super().__init__()

@@ -29,8 +29,6 @@ from evidential_pose.learning.tasks.correct import CorrectTraining
 from evidential_pose.learning.tasks.odometry import OdometryTraining
 from evidential_pose.learning.tasks.regress import RegressTraining
 from evidential_pose.learning.vision.fit import fit_vision
-from evidential_pose.learning.vision.pretrained import Pretrained
-from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model.calibration import Calibration
 from evidential_pose.model.declared import NEVER
 from evidential_pose.model.file import Model
@@ -66,39 +64,39 @@ def train_model(
 ) -> Model:
     """Fit, calibrate and export."""
     if backbone is None:
-        return _trained(dataset, settings, device, advance)[0]
+        model, graph, example = _trained(dataset, settings, device, advance)
+        return replace(model, graph=export_head(graph, example))
     inputs, first = dataset.description, dataset.runs[0]
-    if not isinstance(backbone, nn.Module):
-        if not inputs.image or inputs.image.kind == "depth":
-            raise TrainingError(f"{backbone} takes colour or grey images; name them with --image")
-        backbone = Pretrained(str(backbone))
-    if 4 * sum(weights.numel() for weights in backbone.parameters()) > 0.9 * MAX_MODEL_BYTES:
-        raise TrainingError(
-            f"{inputs.backbone} is too large for a model file; choose a smaller one"
-        )
     with seeded(settings.seed, device):
         vision, dataset = fit_vision(backbone, dataset, settings, device, part_of(advance, 0.7))
     model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3))
-    manifest, content, said = model.manifest, model.graph, "; the image added nothing"
-    if vision:
-        raw = own_inputs(first.frames.select(np.flatnonzero(first.known)[[0, 0, 0, 0]]), inputs)
-        example = {name: v for name, v in example.items() if name not in VISION_INPUTS}
-        example |= {name: torch.as_tensor(raw[name]) for name in vision.encoder.names}
-        try:
-            content = export_checked(VisionGraph(vision, graph), example)
-        except Exception as error:  # The exporter runs the user's code, and may raise anything.
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise TrainingError(f"cannot export {inputs.backbone} to ONNX: {cause}") from error
-        said = f", behind {inputs.backbone}"
-    summary = manifest.summary.model_copy(update={"choice": manifest.summary.choice + said})
-    manifest = manifest.model_copy(update={"graph_inputs": tuple(example), "summary": summary})
-    return replace(model, manifest=manifest, graph=content)
+    if not vision:
+        model = replace(model, graph=export_head(graph, example))
+        return _with_choice(model, "; the image added nothing")
+    raw = own_inputs(first.frames.select(np.flatnonzero(first.known)[[0, 0, 0, 0]]), inputs)
+    example = {name: values for name, values in example.items() if name not in VISION_INPUTS}
+    example |= {name: torch.as_tensor(raw[name]) for name in vision.encoder.names}
+    try:
+        content = export_checked(VisionGraph(vision, graph), example)
+    except Exception as error:  # The exporter runs the user's code, and may raise anything.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise TrainingError(f"cannot export {inputs.backbone} to ONNX: {cause}") from error
+    manifest = model.manifest.model_copy(update={"graph_inputs": tuple(example)})
+    model = replace(model, manifest=manifest, graph=content)
+    return _with_choice(model, f", behind {inputs.backbone}")
+
+
+def _with_choice(model: Model, more: str) -> Model:
+    """Add to the summary of what training chose."""
+    summary = model.manifest.summary
+    summary = summary.model_copy(update={"choice": summary.choice + more})
+    return replace(model, manifest=model.manifest.model_copy(update={"summary": summary}))
 
 
 def _trained(
     dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
 ) -> tuple[Model, Graph, dict[str, Tensor]]:
-    """Return the model, and its graph with some inputs. A backbone is not yet part of them."""
+    """Return the model without its graph, then that graph, and some inputs for it."""
     inputs = dataset.description
     kind = OdometryTraining if inputs.is_relative else TRAININGS[next(iter(inputs.types))]
     training = kind(dataset, settings, device)
@@ -149,7 +147,7 @@ def _trained(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = finished(Model(manifest, b"", calibration, NO_HOLDOUT), dataset, own, hold_out)
-    return replace(model, graph=export_head(graph.cpu(), example)), graph, example
+    return model, graph.cpu(), example
 
 
 def _calibrated(fitted: Fitted, inputs: InputDescription) -> _Outcome:

@@ -18,15 +18,12 @@ from evidential_pose.learning.crossfit.members import (
 from evidential_pose.learning.crossfit.optimise import Advance, Schedule, optimise
 from evidential_pose.learning.head.correction import Correction
 from evidential_pose.learning.head.network import EvidentialNetwork
-from evidential_pose.learning.head.scale import MAX_DOF
+from evidential_pose.learning.head.scale import MAX_DOF, START_DOF
 
 CORRECTION_SHAPE = (64, 2, 0.1)
 """Width, depth and dropout."""
 STEPS, BATCH = 500, 96
 """Larger batches cost more, and validate no better: these networks soon overfit."""
-RATE, DECAY = 3e-3, 0.1
-START_DOF = 5.0
-"""The heaviest tail allowed. Heavier ones fit the core of the errors at the cost of their 95%."""
 BLUR, SLOW_LAG = 0.4, 30
 """Inputs that change slowly would tell the recordings apart. So in training each gets noise: this
 many standard deviations, times its correlation with itself so many frames later."""
@@ -121,7 +118,7 @@ def fit_correction(
     for name, members in teams.items():
         for member in members:
             member.used.copy_(masks[name])
-    schedule = Schedule(round(STEPS * effort), 64 if network.backbone.stem else BATCH, RATE, DECAY)
+    schedule = Schedule(round(STEPS * effort), 64 if network.backbone.stem else BATCH)
     losses = optimise(
         list(teams.values()), EvidentialNetwork.loss, *stacked([problem]), schedule, advance
     )

@@ -11,10 +11,9 @@ from evidential_pose.learning.calibrate import COVERAGE, novelty_limit
 from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.head.evidence import Evidence
 from evidential_pose.learning.head.means import Regression
-from evidential_pose.learning.head.scale import Scale
+from evidential_pose.learning.head.scale import START_DOF, Scale
 from evidential_pose.learning.manifolds import SE3
 
-START_DOF = 5.0
 SCALE_WEIGHT = 0.01
 """Of the likelihood beside the pose's own loss. With more, hard frames get a wide covariance where
 they could have got a better pose."""

@@ -10,6 +10,8 @@ WIDTH = 64
 LOG_RANGE = 9.0
 """A predicted standard deviation stays within this many e-folds of the constant one."""
 MIN_DOF, MAX_DOF = 2.0, 50.0
+START_DOF = 5.0
+"""The heaviest tail for poses. Heavier ones fit the core of the errors at the cost of their 95%."""
 
 
 class Rates(NamedTuple):

@@ -20,8 +20,9 @@ from evidential_pose.learning.crossfit.members import (
 )
 from evidential_pose.learning.crossfit.optimise import Advance, Schedule, optimise
 from evidential_pose.learning.graph import Encoder
-from evidential_pose.learning.head.fit_correction import DECAY, RATE, START_DOF, linear_bias
+from evidential_pose.learning.head.fit_correction import linear_bias
 from evidential_pose.learning.head.motion import CONTEXT, MotionNetwork, StepCorrection
+from evidential_pose.learning.head.scale import START_DOF
 from evidential_pose.learning.tasks.base import Examples, Fitted, Training
 from evidential_pose.model.odometry import HORIZON, MotionLimits, frames_in
 from evidential_pose.odometry.steps import RECENT, Steps
@@ -98,7 +99,7 @@ class OdometryTraining(Training):
         windows = self._windows(problem)
         members, constant = (_started(network, windows) for _ in range(2))
         batch = max(BATCH_FRAMES // windows.x.shape[1], 16)
-        schedule = Schedule(round(STEPS * self.settings.effort), batch, RATE, DECAY)
+        schedule = Schedule(round(STEPS * self.settings.effort), batch)
         optimise([members], MotionNetwork.loss, *stacked([windows]), schedule, advance)
         teams = {"a network on the recent motion": members, "a constant covariance": constant}
         for member in constant:

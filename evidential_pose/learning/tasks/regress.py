@@ -8,6 +8,7 @@ from evidential_pose.arrays import Floats
 from evidential_pose.core.features import Tracker
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.optimise import Advance
+from evidential_pose.learning.dataset import gathered
 from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.head.fit_regression import REGRESSION_SHAPE, fit_regression
 from evidential_pose.learning.head.means import Regression
@@ -19,13 +20,12 @@ DESCRIBED = ("features", "image", "look", "scene")
 
 
 class RegressTraining(Training):
-    """Of a symmetric object it learns the look-alikes that lie nearest to each other."""
+    """Of a symmetric object it learns the equivalent poses that lie nearest to each other."""
 
     @cached_property
     def _examples(self) -> Examples:
-        examples, symmetry = self.examples(Tracker(self.inputs), self.runs), self.inputs.symmetry()
-        middle = poses.robust_mean(symmetry.nearest(examples.truth, examples.truth[0]))
-        return examples._replace(truth=symmetry.nearest(examples.truth, middle))
+        examples = self.examples(Tracker(self.inputs), self.runs)
+        return examples._replace(truth=gathered(examples.truth, self.inputs.symmetry()))
 
     def fit(self, advance: Advance) -> list[Fitted]:
         encoder = Encoder(self._examples.inputs, DESCRIBED)

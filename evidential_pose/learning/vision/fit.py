@@ -10,15 +10,18 @@ from torch import Tensor, nn
 
 from evidential_pose.arrays import Bools, Floats
 from evidential_pose.core.features import own_inputs
-from evidential_pose.errors import EvidentialPoseError, SettingsError
+from evidential_pose.errors import EvidentialPoseError, SettingsError, TrainingError
+from evidential_pose.files import PathLike
 from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.folds import FOLDS
 from evidential_pose.learning.crossfit.optimise import Advance
-from evidential_pose.learning.dataset import Dataset, Run
+from evidential_pose.learning.dataset import Dataset, Run, gathered
 from evidential_pose.learning.head.public import EvidentialHead
 from evidential_pose.learning.manifolds import SE3
 from evidential_pose.learning.vision.encoder import ImageEncoder
+from evidential_pose.learning.vision.pretrained import Pretrained
 from evidential_pose.learning.vision.readout import Readout, cross_fitted
+from evidential_pose.limits import MAX_MODEL_BYTES
 from evidential_pose.model.inputs import InputDescription
 from evidential_pose.settings import TrainingSettings
 
@@ -36,7 +39,7 @@ BACKBONE_RATE, HEAD_RATE = 3e-4, 3e-3
 
 
 class Vision(nn.Module):
-    """The eye and its readout, in front of a graph that takes the readout's numbers."""
+    """An image encoder and a ridge regression, whose outputs are inputs of the pose network."""
 
     def __init__(self, encoder: ImageEncoder, readout: Readout) -> None:
         super().__init__()
@@ -45,6 +48,19 @@ class Vision(nn.Module):
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         found: dict[str, Tensor] = self.readout(*self.encoder(inputs))
         return found
+
+
+def _network(backbone: PathLike | nn.Module, inputs: InputDescription) -> nn.Module:
+    """Return a copy of a user's module, or the pretrained network of this name."""
+    if isinstance(backbone, nn.Module):
+        network = copy.deepcopy(backbone)
+    elif inputs.image and inputs.image.kind != "depth":
+        network = Pretrained(str(backbone))
+    else:
+        raise TrainingError(f"{backbone} takes colour or grey images; name them with --image")
+    if 4 * sum(weights.numel() for weights in network.parameters()) > 0.9 * MAX_MODEL_BYTES:
+        raise TrainingError(f"{inputs.backbone} is too large for a model file; take a smaller one")
+    return network
 
 
 def _batches(
@@ -67,8 +83,7 @@ def _wanted(runs: list[Run], inputs: InputDescription) -> Floats:
     if inputs.takes_pose:
         errors = np.concatenate([run.errors(symmetry)[run.known] for run in runs])
         return poses.moved(poses.IDENTITY, errors)
-    truth = np.concatenate([run.truth[run.known] for run in runs])
-    return symmetry.nearest(truth, poses.robust_mean(symmetry.nearest(truth, truth[0])))
+    return gathered(np.concatenate([run.truth[run.known] for run in runs]), symmetry)
 
 
 def _targets(runs: list[Run], inputs: InputDescription) -> Tensor:
@@ -139,16 +154,16 @@ def _helps(readout: Readout, targets: Tensor, runs: list[Run]) -> bool:
 
 
 def fit_vision(
-    network: nn.Module, dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
+    backbone: PathLike | nn.Module,
+    dataset: Dataset,
+    settings: TrainingSettings,
+    device: str,
+    advance: Advance,
 ) -> tuple[Vision | None, Dataset]:
-    """Return the sight, and the runs with its numbers in place of their images."""
+    """Return the encoder and readout, and the runs with their numbers in place of the images."""
     inputs = dataset.description
-    encoder = (
-        ImageEncoder(copy.deepcopy(network), inputs, settings.image_side(True))
-        .to(device)
-        .eval()
-        .float()
-    )
+    encoder = ImageEncoder(_network(backbone, inputs), inputs, settings.image_side(True))
+    encoder.to(device).eval().float()
     _check(encoder, dataset, device)
     runs = (
         _tuned(encoder, dataset, settings.effort, device)
