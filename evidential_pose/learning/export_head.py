@@ -56,7 +56,7 @@ def _translated(name: str, out: Any, args: tuple[Any, ...]) -> Call | None:
             return "Where", list(args), {}
         case "to", (x, *_):
             return "Cast", [x], {"to": _type_of(out)}
-        case "clone" | "detach", (x,):
+        case "clone" | "detach" | "alias", (x,):
             return "Identity", [x], {}
         case "linear", _:
             return "Gemm", list(args), {"transB": 1}

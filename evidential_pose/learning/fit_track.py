@@ -106,20 +106,18 @@ def _with_parallax(runs: Sequence[Run], inputs: InputDescription, tracking: Trac
     return options[np.argmin(losses + PARALLAX_GAIN * np.arange(len(losses)))]
 
 
+def _travel(path: Floats) -> float:
+    return float(np.linalg.norm((path[CAMERA_LAG:] - path[:-CAMERA_LAG])[:, :3], axis=1).sum())
+
+
 def _camera_explains_motion(runs: Sequence[Run]) -> bool:
     """Say whether the object stands at least as still in the fixed frame as in the camera's."""
-    moves: dict[str, list[Floats]] = {"fixed": [], "seen": []}
+    fixed = relative = 0.0
     for run in runs:
         assert run.frames.cameras is not None
         seen = run.truth[run.known]
-        for name, path in (
-            ("fixed", poses.compose(run.frames.cameras[run.known], seen)),
-            ("seen", seen),
-        ):
-            moves[name].append(
-                np.linalg.norm((path[CAMERA_LAG:] - path[:-CAMERA_LAG])[:, :3], axis=1)
-            )
-    fixed, relative = (np.concatenate(sizes).sum() for sizes in moves.values())
+        fixed += _travel(poses.compose(run.frames.cameras[run.known], seen))
+        relative += _travel(seen)
     if fixed <= 1.2 * relative + MIN_STD:  # A camera that stands still gives a tie.
         return True
     logger.warning(

@@ -1,4 +1,4 @@
-"""What a model file's graph does: from a view's named inputs to the network's named terms."""
+"""What a model file's graph does: from named inputs to the network's named terms."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -25,10 +25,8 @@ class Encoder(nn.Module):
         """Fit to the training inputs. With a context, features go into it and add their sizes."""
         super().__init__()
         self.described = [name for name in described if name in inputs]
-        self.passed, self.variances = (
-            list(passed),
-            [name for name in VISION_INPUTS[2:] if name in inputs],
-        )
+        self.passed = list(passed)
+        self.variances = [name for name in VISION_INPUTS[2:] if name in inputs]
         sizes = {name: inputs[name][0].numel() for name in self.described}
         self.image = None
         if "image" in sizes:
@@ -57,7 +55,7 @@ class Encoder(nn.Module):
         parts, context = {name: inputs[name] for name in self.described}, {}
         if self.image:
             parts["image"], context["image"] = self.image(inputs["image"])
-        # The track's marks need no float64, and each cast is one more operator to run.
+        # The track's features need no float64, and each cast is one more operator to run.
         kind = torch.float64 if parts.keys() & {"features", "image"} else torch.float32
         return torch.cat([part.flatten(1).to(kind) for part in parts.values()], -1), context
 

@@ -23,11 +23,7 @@ from evidential_pose.files import PathLike, atomic_path
 from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning import manifolds
 from evidential_pose.learning.backbone import Backbone
-from evidential_pose.learning.calibrate import (
-    COVERAGE,
-    calibrate,
-    novelty_limit,
-)
+from evidential_pose.learning.calibrate import COVERAGE, calibrate, novelty_limit
 from evidential_pose.learning.crossfit.folds import FOLDS, assign_folds, split_into_blocks
 from evidential_pose.learning.crossfit.members import CHUNK, Problem, as_arrays, out_of_fold
 from evidential_pose.learning.dataset import MIN_FRAMES
@@ -243,11 +239,9 @@ def fit_many(
             f"x has the shape {shapes}; give one shape, of {MIN_FRAMES} rows or more"
         )
     count, inputs = xs[0].shape
-    thesis, targets = (
-        settings.thesis if settings.method == "thesis" else None,
-        _matrix(pairs[0][1], "y"),
-    )
-    shape = _Shape(manifold=manifold, inputs=inputs, targets=targets.shape[1], thesis=thesis)
+    thesis = settings.thesis if settings.method == "thesis" else None
+    targets = _matrix(pairs[0][1], "y").shape[1]
+    shape = _Shape(manifold=manifold, inputs=inputs, targets=targets, thesis=thesis)
     space = shape.space()
     ys = [_targets(space, y, count).to(device) for _, y in pairs]
     with seeded(settings.seed, device):

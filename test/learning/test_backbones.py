@@ -17,7 +17,7 @@ from evidential_pose.model.images import intrinsics_of
 from evidential_pose.propagation import Propagation
 from evidential_pose.recordings.text.intrinsics import read_lens
 
-SMALL = QUICK.updated({"image_size": 32})
+SMALL = QUICK.updated({"image_size": 32, "effort": 0.05})
 
 
 def stds(estimates):

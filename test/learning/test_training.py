@@ -8,6 +8,9 @@ from evidential_pose.geometry import poses
 from evidential_pose.learning.crossfit.folds import assign_folds, split_into_blocks
 from evidential_pose.simulation.box import scatter
 
+BRIEF = ep.TrainingSettings(effort=0.1)
+"""For tests of what does not hang on how well the network has learnt."""
+
 
 def predict(model, estimate, features=None):
     return ep.Predictor(model, device="cpu").run(frames_of(estimate, features))
@@ -42,7 +45,7 @@ def test_awkward_data_in_one_short_recording_gives_a_seeded_finite_model(tmp_pat
     errors[::50, 5] = 3
     estimate, features = poses.moved(truth, errors), np.c_[rng.normal(145, 1, 400), np.zeros(400)]
     folder = write_folder(tmp_path / "run", stamps, truth, estimate, features)
-    first, second = (ep.train(folder, QUICK, device="cpu", progress=False) for _ in range(2))
+    first, second = (ep.train(folder, BRIEF, device="cpu", progress=False) for _ in range(2))
     np.testing.assert_equal(vars(first), vars(second))
     result = predict(first, estimate, features)
     assert result.answered.all()
@@ -100,7 +103,7 @@ def test_a_run_that_is_flipped_throughout_is_named_and_costs_no_sharpness(tmp_pa
     stamps, truth, estimate = runs[3]
     runs[3] = stamps, truth, poses.compose(estimate, [0, 0, 0, 0, 0, 1, 0])
     folders = [write_folder(tmp_path / str(k), *run) for k, run in enumerate(runs)]
-    model = ep.train(folders, QUICK, device="cpu", progress=False)
+    model = ep.train(folders, BRIEF, device="cpu", progress=False)
     assert f"{folders[3]}: the estimate is steadily off by" in caplog.text
     result = predict(model, noisy_run(20, 300, bursts=False)[2])
     assert np.median(np.sqrt(result.covariance[:, 5, 5])) < 0.006
@@ -116,7 +119,7 @@ def test_a_still_reference_leaves_room_for_the_bias_that_it_shares(tmp_path):
         return write_folder(tmp_path / str(seed), stamps, truth, estimate, cameras=cameras)
 
     still = ep.Sources(reference="still:camera.tum")
-    model = ep.train([run(k) for k in range(5)], QUICK, sources=still, progress=False)
+    model = ep.train([run(k) for k in range(5)], BRIEF, sources=still, progress=False)
     tight = ep.TakeoverSettings(tolerance={"half_widths": [0.003] * 3 + [0.1] * 3})
     real = ep.Sources(reference="reference.tum")
     figures = ep.evaluate(model, [run(k) for k in (8, 9)], tight, sources=real).figures

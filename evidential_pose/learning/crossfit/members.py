@@ -51,6 +51,13 @@ def training_rows(members: Sequence[ModuleT], folds: Tensor) -> Iterator[tuple[M
     return ((member, folds != k) for k, member in enumerate(members))
 
 
+def ridge_path(weighted: Tensor, x: Tensor, y: Tensor, ridges: Tensor) -> Tensor:
+    """Return (ridges, inputs, outputs) weights from x to y. `weighted` is x times row weights."""
+    values, vectors = torch.linalg.eigh(weighted.T @ x)
+    found: Tensor = vectors @ (vectors.T @ (weighted.T @ y) / (values + ridges[:, None])[..., None])
+    return found
+
+
 @torch.no_grad()
 def hidden_layer(member: EvidentialNetwork, problem: Problem) -> Tensor:
     """Return the last hidden layer of every row, without dropout."""

@@ -119,10 +119,8 @@ def optimise(
             continue
         scores = score(average)
         gained = scores < best_scores
-        best_scores, taken = (
-            torch.where(gained, scores, best_scores),
-            gained.repeat_interleave(size),
-        )
+        best_scores = torch.where(gained, scores, best_scores)
+        taken = gained.repeat_interleave(size)
         for name, value in average.items():
             best[name][taken] = value[taken]
         last_gain = check if gained.any() else last_gain

@@ -14,7 +14,7 @@ HEAD_OF_AXIS = (0, 0, 1, 2, 2, 2)
 """Across the ray, along it, and rotation: each weighs the past in its own way."""
 HEADS = 3
 CONTEXT = ("candidates", "doubts", "velocity", "past", "keys", "absent", "ages")
-"""The track's marks that it mixes. It takes the scaled `features` too, where there are any."""
+"""The track's features that it mixes. It takes the scaled `features` too, where there are any."""
 KEY_UNITS = (0.5, 0.5, 0.3, 0.5, 1.0, 1.0)
 """These bring the keys to a like range."""
 FIRST_QUERY = (-1.0, -1.0, 0.0, 0.0, -0.5, -0.3)

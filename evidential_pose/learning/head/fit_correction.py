@@ -11,6 +11,7 @@ from evidential_pose.learning.crossfit.members import (
     Problem,
     fit_evidence,
     out_of_fold,
+    ridge_path,
     stacked,
     team_of,
     training_rows,
@@ -56,15 +57,12 @@ def linear_bias(features: Tensor, errors: Tensor, folds: Tensor) -> Tensor:
     """
     scale = errors.abs().median(0).values + MIN_STD
     weights = 1 / (1 + (errors / scale).square().mean(1, keepdim=True) / 9)
-    ridges = features.new_tensor(RIDGES)[:, None, None]
+    ridges = features.new_tensor(RIDGES)
     solutions, losses = [], features.new_zeros(len(RIDGES))
     for fold in range(int(folds.max()) + 2):
         rows = folds != fold
-        weighted = (features * weights)[rows].T / weights[rows].sum()
-        values, vectors = torch.linalg.eigh(weighted @ features[rows])
-        solutions.append(
-            vectors @ (vectors.T @ weighted @ errors[rows] / (values[:, None] + ridges))
-        )
+        weighted = (features * weights)[rows] / weights[rows].sum()
+        solutions.append(ridge_path(weighted, features[rows], errors[rows], ridges))
         left = (errors[~rows] - features[~rows] @ solutions[-1]) / scale
         losses += left.square().mean(2).log1p().sum(1)
     return torch.stack(solutions)[:, losses.argmin()]

@@ -11,6 +11,7 @@ from evidential_pose.learning.crossfit.members import (
     fit_evidence,
     hidden_layer,
     out_of_fold,
+    ridge_path,
     stacked,
     team_of,
     training_rows,
@@ -70,10 +71,7 @@ def _fit_last_layer(members: Sequence[EvidentialNetwork], problem: Problem) -> N
         residual = (problem.target - _mean(member).layer(hidden)).double()
         size = residual[rows].square().sum(-1, keepdim=True)
         weighted = basis[rows] / (1 + size / (25 * size.median() + 1e-30))
-        values, vectors = torch.linalg.eigh(weighted.T @ basis[rows])
-        projected = vectors.T @ (weighted.T @ residual[rows])
-        shrunk = projected / (values + values.new_tensor(RIDGES)[:, None])[..., None]
-        solutions.append(vectors @ shrunk)
+        solutions.append(ridge_path(weighted, basis[rows], residual[rows], size.new_tensor(RIDGES)))
         losses += (residual[~rows] - basis[~rows] @ solutions[-1]).abs().sum((1, 2))
     for member, options in zip(members, solutions, strict=True):
         _mean(member).conjugate.copy_(options[losses.argmin()])
@@ -98,11 +96,5 @@ def _fit_scales(
     scales = [[member.scale for member in members] for members in teams]
     data = {"x": torch.stack(inputs), "error": torch.stack(errors)[:, None]}
     folds = torch.stack([problem.folds for problem in problems])
-    optimise(
-        scales,
-        Scale.loss,
-        data,
-        folds,
-        Schedule(round(SCALE_STEPS * effort), 256, 6e-3, patience=6),
-        advance,
-    )
+    schedule = Schedule(round(SCALE_STEPS * effort), 256, 6e-3, patience=6)
+    optimise(scales, Scale.loss, data, folds, schedule, advance)

@@ -42,11 +42,10 @@ class EvidentialNetwork(nn.Module):
         variances = context["variance"] * self.used if "variance" in context else None
         hidden, variance = self.backbone.moments(seen, context.get("image"), variances)
         basis = self.evidence.basis(x, hidden)
-        is_watching = self.evidence.is_watching
-        novelty = (
-            self.evidence(basis, x - confined) if is_watching else self.evidence.of_hidden(hidden)
-        )
-        novelty = novelty.double()
+        if self.evidence.is_watching:
+            novelty = self.evidence(basis, x - confined).double()
+        else:
+            novelty = self.evidence.of_hidden(hidden).double()
         point, propagated = self.mean(hidden, basis, context, variance)
         factor, size, tail = self.scale(torch.cat([seen, hidden], -1))
         return Terms(

@@ -1,7 +1,6 @@
 """Rotations as x, y, z, w quaternions, with errors about the parent's fixed axes.
 
-Products are contractions with constant tables: at batch 1 an engine pays per operator, and a
-table takes four where the spelled-out formula takes thirty.
+Products are contractions with constant tables, which take few operators in a graph.
 """
 
 import math
@@ -22,17 +21,18 @@ def _product_table() -> Tensor:
     return table
 
 
+def _contracted(a: Tensor, b: Tensor, table: Tensor) -> Tensor:
+    """Return the sum of a[i] b[j] table[4 i + j], for two (..., 4) quaternions."""
+    return (a[..., None] * b[..., None, :]).flatten(-2) @ table.to(a.dtype)
+
+
 class SO3(Manifold):
     """Unit quaternions; q and -q are the same point."""
 
     size, dim, embedded_size = 4, 3, 9
     product: Tensor
     quotient: Tensor
-    left: Tensor
-    right: Tensor
-    sums: Tensor
     matrix: Tensor
-    nearest: Tensor
     spin: Tensor
 
     def __init__(self) -> None:
@@ -42,33 +42,18 @@ class SO3(Manifold):
         matrix = torch.einsum("acm,mbr->abrc", product, quotient)[..., :3, :3]
         spin = torch.einsum("kir,cd->ickrd", product[:3, :3, :3], torch.eye(3)) / 2
         matrix = ((matrix + matrix.transpose(0, 1)) / 2).reshape(16, 9)
-        # Ten squares of sums span all products q_i q_j, and a square is one operator.
-        eye = torch.eye(4)
-        sums = torch.cat([eye, eye[torch.combinations(torch.arange(4))].sum(1)]).T
-        products = (sums[:, None] * sums).reshape(16, -1).double()
         tables = {
-            "left": eye.repeat_interleave(4, 1),
-            "right": eye.repeat(1, 4),
             "product": product.reshape(16, 4),
             "quotient": quotient.reshape(16, 4),
-            "sums": sums,
-            "matrix": (products.pinverse() @ matrix.double()).round().float(),
-            "nearest": matrix.T.contiguous(),
+            "matrix": matrix,
             "spin": spin.reshape(9, 27),
         }
         for name, table in tables.items():
             self.register_buffer(name, table, persistent=False)
 
-    def _outer(self, a: Tensor, b: Tensor) -> Tensor:
-        return (a @ self.left.to(a.dtype)) * (b @ self.right.to(a.dtype))
-
     def multiply(self, a: Tensor, b: Tensor) -> Tensor:
         """Return a b."""
-        return self._outer(a, b) @ self.product.to(a.dtype)
-
-    def divide(self, a: Tensor, b: Tensor) -> Tensor:
-        """Return a times the inverse of b."""
-        return self._outer(a, b) @ self.quotient.to(a.dtype)
+        return _contracted(a, b, self.product)
 
     @staticmethod
     def exp(rotation_vector: Tensor) -> Tensor:
@@ -89,18 +74,18 @@ class SO3(Manifold):
         return self.multiply(self.exp(step), point)
 
     def minus(self, target: Tensor, point: Tensor) -> Tensor:
-        turn = self.divide(target, point)
-        return self.log(torch.where(turn[..., 3:] < 0, -turn, turn))
+        between = _contracted(target, point, self.quotient)
+        return self.log(torch.where(between[..., 3:] < 0, -between, between))
 
     def embed(self, point: Tensor) -> Tensor:
         """Return the rotation matrix, row by row."""
-        return (point @ self.sums.to(point.dtype)).square() @ self.matrix.to(point.dtype)
+        return _contracted(point, point, self.matrix)
 
     def project(self, embedded: Tensor) -> Tensor:
         # q' K q is 1 + trace(R(q)' M), so the nearest rotation is K's leading eigenvector. For a
         # rotation K is 4 q q', and a few squarings single q out. ONNX has no eigensolver.
         scaled = unit(embedded) * math.sqrt(3)
-        k = (scaled @ self.nearest.to(scaled.dtype)).unflatten(-1, (4, 4))
+        k = (scaled @ self.matrix.T.to(scaled.dtype)).unflatten(-1, (4, 4))
         identity = self.product[12:].to(k.dtype)
         k = k + identity
         for _ in range(4):

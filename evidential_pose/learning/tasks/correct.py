@@ -107,14 +107,11 @@ class CorrectTraining(Training):
         truth = symmetry.nearest(examples.truth, anchors)
         # The error about a free axis is exactly zero, and fitting that would swamp the other five.
         size = np.median(np.linalg.norm(poses.error(truth, anchors)[:, 3:], axis=1))
-        rotations = (
-            np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
-        )
-        truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * rotations, rotations]))
+        spins = np.random.default_rng(0).normal(0, size / 2, (len(truth), 1)) * symmetry.free_axis
+        truth = poses.compose(truth, poses.moved(poses.IDENTITY, np.c_[0 * spins, spins]))
         steps = (poses.error(truth, anchors)[:, None] @ examples.contexts["axes"])[:, 0]
-        return examples._replace(truth=truth), (steps * mask_of(self.inputs.axes)).astype(
-            np.float32
-        )
+        steps *= mask_of(self.inputs.axes)
+        return examples._replace(truth=truth), steps.astype(np.float32)
 
     def _prepared(
         self, examples: Examples, steps: Floats

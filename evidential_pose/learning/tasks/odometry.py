@@ -39,7 +39,7 @@ OVERLAP = 5
 LEVEL, SPEED_MARGIN = 0.995, 1.25
 """Speeds and innovations are ordinary up to this quantile, and speeds by this margin more."""
 SIDEWAYS, SLOWEST = 0.1, 0.1
-"""Every axis is allowed this share of the fastest of its half, and at least this m/s or rad/s."""
+"""Every axis is allowed this share of the fastest of its block, and at least this m/s or rad/s."""
 
 
 class OdometryTraining(Training):
@@ -133,7 +133,7 @@ def _started(network: MotionNetwork, windows: Problem) -> list[MotionNetwork]:
     # The sizes are robust: a ridge is only as good as the units that it is applied in.
     units = motion.abs().quantile(0.9, 0) + MIN_STD
     slopes = linear_bias(motion / units, errors, windows.folds) / units[:, None]
-    # A shift that goes with the turn may be the reference's lever arm, and so stays in the noise.
+    # A translation that goes with the rotation may be the reference's lever arm. It stays noise.
     units[3:6] = torch.inf
     slopes[..., :3] = (linear_bias(motion / units, errors, windows.folds) / units[:, None])[..., :3]
     members = team_of(network, windows)

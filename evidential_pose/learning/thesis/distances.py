@@ -14,11 +14,11 @@ def distances(
     """Return the distances between two normalised points."""
     if isinstance(manifold, Rigid):
         (p_target, r_target), (p, r) = manifold.split(target), manifold.split(point)
-        shift = distances(manifold.position, p_target, p, settings)
-        turn = distances(manifold.rotation, r_target, r, settings)
+        translation = distances(manifold.position, p_target, p, settings)
+        rotation = distances(manifold.rotation, r_target, r, settings)
         if settings.uncertainty == "single":
-            return shift + settings.rotation_weight * turn
-        return torch.cat([shift, turn], -1)
+            return translation + settings.rotation_weight * rotation
+        return torch.cat([translation, rotation], -1)
     if isinstance(manifold, Euclidean):
         return (
             length(target - point) if settings.uncertainty == "single" else (target - point).abs()

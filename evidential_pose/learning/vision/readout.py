@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.learning.crossfit.members import ridge_path
+
 COMPONENTS, SCENE = 512, 16
 """The principal components that are regressed on, and those that the evidence watches."""
 RARE = 0.1
@@ -17,13 +19,11 @@ def cross_fitted(x: Tensor, targets: Tensor, folds: Tensor) -> tuple[Tensor, Ten
     Both sides are centred. Each target's ridge is the one that validates.
     """
     x, targets = x.double(), targets.double()
-    ridges = x.new_tensor(RIDGES)[:, None, None] * (x.var(0).sum() + 1e-12) / len(x)
+    ridges = x.new_tensor(RIDGES) * (x.var(0).sum() + 1e-12) / len(x)
     held = x.new_zeros(len(RIDGES), *targets.shape)
     for fold in [*folds.unique().tolist(), -1]:
         rows = folds != fold
-        values, vectors = torch.linalg.eigh(x[rows].T @ x[rows] / rows.sum())
-        moments = vectors.T @ x[rows].T @ targets[rows] / rows.sum()
-        weights = vectors @ (moments / (values[:, None] + ridges))
+        weights = ridge_path(x[rows] / rows.sum(), x[rows], targets[rows], ridges)
         held[:, ~rows] = x[~rows] @ weights
     best, each = (held - targets).square().sum(1).argmin(0), torch.arange(targets.shape[1])
     return weights[best, :, each].T.float(), held[best, :, each].T.float()
