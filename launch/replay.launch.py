@@ -25,7 +25,9 @@ def _player(context: LaunchContext) -> list[ExecuteProcess]:
     given = context.launch_configurations
     above = "" if given["namespace"].startswith("/") else given.get("ros_namespace", "")
     topics = {"/tf", "/tf_static"}
-    for name in (text.partition(":")[0] for key, text in given.items() if key.endswith("_topic")):
+    names = [text.partition(":")[0] for key, text in given.items() if key.endswith("_topic")]
+    images = r"[^/]*(/compressed(Depth)?)?$"  # The node finds the depth's intrinsics beside it.
+    for name in (*names, re.sub(images, "camera_info", given["depth_topic"], count=1)):
         full = name if name.startswith("/") else f"/{above}/{given['namespace']}/{name}"
         full = re.sub("/+", "/", full)
         topics |= {full, f"{full}_static"} if full.endswith("/tf") else {full}

@@ -1,5 +1,6 @@
 """The main job on simulated data: a pick cell in closed loop."""
 
+import os
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing import get_context
@@ -29,7 +30,8 @@ def run_demo(folder: Path) -> None:
         raise OutputError(f"cannot write to {folder}: {error.strerror}") from error
     print("All of this demo is simulated: a wrist camera looks at one new box after another, and")
     print("from some views its estimator is steadily wrong. A grasp may be 15 mm and 0.15 rad off.")
-    # Another core does all that training and picking need not wait for.
+    # Another core does all that training and picking need not wait for, so torch keeps to one.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     with ProcessPoolExecutor(1, get_context("fork")) as aside:
         aside.submit(_compile, mesh)
         peers = aside.submit(cell.run_peers, TRAINING, PARTS, RATE)

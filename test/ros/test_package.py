@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import yaml
+from depth_scenes import write_mesh
 from support import ROOT, noisy_run
 
 from evidential_pose.simulation.box import TOPICS, simulate
@@ -179,12 +180,14 @@ def test_ros2_launch_replays_a_bag_and_then_stops(live, prefix, pose_model_path,
     """Our own `replay` stands in for `ros2 bag play`, which a machine may lack."""
     simulate(0, 5).save(tmp_path / "run.mcap")
     player = tmp_path / "ros2"
-    player.write_text(f'#!/bin/sh\nexec {sys.executable} -m evidential_pose replay "$3" --clock\n')
+    play = f'exec {sys.executable} -m evidential_pose replay "$3" --clock'
+    player.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/arguments\n{play}\n')
     player.chmod(0o755)
 
     def command(namespace):
         arguments = [f"model:={pose_model_path}", f"bag:={tmp_path}/run.mcap"]
         arguments += [f"namespace:={namespace}", f"pose_topic:={TOPICS['pose']}"]
+        arguments += [f"mesh:={write_mesh(tmp_path / 'box.ply')}", "depth_topic:=/d/image_raw"]
         launch = [shutil.which("ros2"), "launch", "evidential_pose", "replay.launch.py", *arguments]
         return sourced(prefix, "env", f"PATH={tmp_path}:{os.environ['PATH']}", *launch)
 
@@ -192,3 +195,4 @@ def test_ros2_launch_replays_a_bag_and_then_stops(live, prefix, pose_model_path,
         probe.wait(lambda: probe.process.poll() is not None, 60)
         assert probe.process.returncode == 0
         assert probe.got["pose"]
+    assert "/d/camera_info" in (tmp_path / "arguments").read_text().split()
