@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial, update_wrapper, wraps
 from pathlib import Path
-from types import CodeType, ModuleType, SimpleNamespace
+from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -70,6 +70,8 @@ def _parts(code: CodeType, namespace: Mapping[str, Any]) -> Iterator[object]:
             yield _digest(value.__wrapped__)
         elif isinstance(value, int | float | str | tuple | slice | np.generic | np.dtype):
             yield value
+        elif isinstance(value, type):
+            yield getattr(value, "_fields", None)
 
 
 @cache
@@ -79,7 +81,7 @@ def _digest(function: Callable[..., Any]) -> str:
     Numba's own check looks at one file: it misses a callee or a constant that has changed in
     another, and compiles anew for a comment.
     """
-    parts = [_COMPILER, *_parts(function.__code__, function.__globals__)]
+    parts = [_COMPILER, function.__module__, *_parts(function.__code__, function.__globals__)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -97,8 +99,9 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         self._function = function
 
     def _path(self, signature: Any, target: Any) -> Path:
-        key = hashlib.sha256(repr((signature, target.magic_tuple())).encode()).hexdigest()[:16]
-        return _CACHE / _digest(self._function) / f"{self._function.__name__}-{key}"
+        names = [list(getattr(kind, "fields", ())) for kind in signature]  # A named tuple's too.
+        key = hashlib.sha256(repr((signature, names, target.magic_tuple())).encode()).hexdigest()
+        return _CACHE / _digest(self._function) / f"{self._function.__name__}-{key[:16]}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
@@ -111,7 +114,10 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
             return None
         with suppress(OSError):
             os.utime(path.parent)
-        saved_for, parts = pickle.loads(data[32:])
+        try:
+            saved_for, parts = pickle.loads(data[32:])
+        except (AttributeError, ImportError):  # An argument's class has moved since.
+            return None
         return compiler.CompileResult._rebuild(context, *parts) if saved_for == signature else None
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -127,11 +133,6 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
 
 class _Unfinished(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Code that only kernels call. The outermost one optimises it, and makes the machine code."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-        defined = [function for function in module.functions if not function.is_declaration]
-        super()._optimize_functions(SimpleNamespace(functions=defined))
 
     def _optimize_final_module(self) -> None:
         pass

@@ -1,6 +1,7 @@
 import math
 import os
 import time
+from collections import namedtuple
 
 import pytest
 from hypothesis import given
@@ -76,6 +77,18 @@ def test_a_damaged_cache_is_compiled_anew(tmp_path, monkeypatch, spoil):
     file.unlink()
     file.mkdir()  # As on a full disk, it can be neither read nor written.
     assert compiles()
+
+
+def first_of(pair):
+    return pair.first
+
+
+def test_a_named_tuple_whose_fields_have_moved_is_compiled_anew(tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "_CACHE", tmp_path)
+    for names in ("first second", "second first"):
+        kind = namedtuple("Pair", names)
+        assert kernels.kernel(first_of)(kind(first=1.0, second=2.0)) == 1.0
+    assert len([*tmp_path.glob("*/*")]) == 2
 
 
 def test_only_our_own_long_unused_caches_are_removed(tmp_path, monkeypatch):
