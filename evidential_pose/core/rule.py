@@ -14,6 +14,7 @@ from evidential_pose.geometry.rotations import length, vector_at
 from evidential_pose.kernels import kernel
 from evidential_pose.model.untrained import FIRST_NOISE, UNITS
 from evidential_pose.records import Records
+from evidential_pose.settings import TakeoverSettings
 
 NOISE_SPAN = 16
 """Poses whose second differences show the white noise."""
@@ -24,7 +25,7 @@ SCATTER, GAPS, NOISE, SIDEWAYS = 1.8, (0.4, 0.8), 2.0, 0.2
 motion, and of the range's scatter across the ray. They were fitted on five real estimators."""
 YOUNG = 8.0
 """A track of n poses has not shown its errors yet, and gets this over n times the usual bias."""
-USUAL_BIAS = (0.006, 0.025, 0.035)
+USUAL_BIAS = TakeoverSettings().bias_allowance
 LOST_FROM, LOST = 8.5, (400.0, 400.0, 800.0)
 """A variance of this many times the usual bias's means that the estimator has lost the object, and
 may be in a wrong mode: half its range and a radian off, which are these multiples."""
@@ -43,8 +44,9 @@ class Rule(Network):
         past = inputs["past"].copy(), inputs["ages"].copy(), inputs["velocity"].copy()
         means = inputs["candidates"].copy(), inputs["spans"].copy()
         reported = inputs.get("covariance", np.zeros((len(contexts), 36)))
+        is_still, is_robot = self.assumptions.is_still, self.assumptions.is_robot
         found = terms.point, terms.noise, terms.evidential
-        _apply(contexts, *means, *past, reported, allowance, self.assumptions.is_robot, *found)
+        _apply(contexts, *means, *past, reported, allowance, is_robot, is_still, *found)
         return terms
 
 
@@ -86,6 +88,7 @@ def _apply(
     reported: Floats,
     allowance: Floats,
     is_robot: bool,
+    is_still: bool,
     points: Floats,
     noise: Floats,
     bias: Floats,
@@ -109,10 +112,12 @@ def _apply(
                 still += weight * ((candidates[n, start:end, 1 + span] - mean) ** 2).mean()
             own = (1 - moves) ** 2 * still + moves * NOISE * white
             excess += own / usual[group] / 3
+            steady = (allowance[group] * (distance if group < 2 else 1.0)) ** 2
+            # No mean over views rids a moving part of the errors that hang on the view.
+            own += steady * (group != 1 and not (is_still or is_robot))
             for i in range(start, end):
                 points[n, i] = (1 - moves) * candidates[n, i, 1 + SHORT]
-                noise[n, i, i] = own + YOUNG / poses * usual[group]
-                bias[n, i, i] = (allowance[group] * (distance if group < 2 else 1.0)) ** 2 + 1e-12
+                noise[n, i, i], bias[n, i, i] = own + YOUNG / poses * usual[group], steady + 1e-12
         lost = min(max(excess / LOST_FROM - 1, 0.0), 1.0) ** 2
         for i, group in enumerate((0, 0, 1, 2, 2, 2)):
             noise[n, i, i] += lost * LOST[group] * usual[group]

@@ -16,8 +16,13 @@ from support import (
 )
 
 import evidential_pose as ep
+from evidential_pose.core.assumptions import Assumptions
+from evidential_pose.core.monitor.monitor import Monitor
+from evidential_pose.core.prediction import blank_predictions
 from evidential_pose.geometry import poses
 from evidential_pose.simulation import simulate
+from evidential_pose.takeover.box import Box
+from evidential_pose.takeover.causes import find_causes
 
 TOLERANCE, AXES, ROWS = ep.Tolerance(), np.eye(6), np.arange(400)[:, None]
 STEPS = [0.06 * AXES[0], 0.1 * AXES[1], -0.08 * AXES[2], 0.4 * AXES[3], 1.0 * AXES[5]]
@@ -173,6 +178,44 @@ def test_an_erratic_estimators_outliers_are_filtered_without_a_takeover(tmp_path
     _, truth, estimate = erratic(9)
     result = run(ep.train(runs, QUICK, progress=False), estimate)
     assert result.takeover[errors_in(TOLERANCE, truth, estimate) > 1].mean() < 0.2
+    assert not len(wrongly_accepted(truth, result))
+
+
+@pytest.mark.parametrize("size", [1.2, 3, 8])
+@pytest.mark.parametrize(("axis", "is_believed"), [(0, False), (4, False), (2, True)])
+def test_a_long_mean_is_not_believed_against_recent_poses_but_for_its_range(
+    size, axis, is_believed
+):
+    """The estimator is so erratic that none of the monitor's limits is ever reached."""
+    manifest = ep.load_model("untrained").manifest
+    limits = {f"{name}_limit": (1e6,) * 3 for name in ("jump", "lag", "wander", "swap")}
+    monitor = Monitor(
+        manifest.model_copy(update={"monitoring": manifest.monitoring.model_copy(update=limits)})
+    )
+    monitor.assume(Assumptions(is_still=True))
+    place, predictions = np.array([0, 0, 1.0, 0, 0, 0, 1]), blank_predictions(400)
+    creep = size * TOLERANCE.half_widths[axis] * (ROWS / 200 - 0.5).clip(0, 1) * AXES[axis]
+    given = poses.moved(place, creep + np.random.default_rng(0).normal(0, 2 * PRECISE, (400, 6)))
+    predictions["pose"], predictions["measured"] = place, given
+    predictions["aleatoric"] = predictions["epistemic"] = predictions["covariance"] = 1e-6 * AXES
+    monitor.check(frames_of(given), predictions)
+    doubted = set(find_causes(Box(TOLERANCE), 0.05, 1.0, predictions))
+    assert not doubted & set(range(100))
+    assert not doubted if is_believed else doubted >= set(range(340, 400))
+
+
+def test_faults_in_training_teach_neither_the_monitor_nor_the_covariance(tmp_path, precise_model):
+    def flipping(seed):
+        stamps, truth, estimate = white_run(seed)
+        flips = (ROWS > 330) * (ROWS // 3 % 2) * np.array([0.3, 0, 0, 0, 0, 2.0])
+        return stamps, truth, poses.moved(estimate, flips * (seed % 3 > 0))
+
+    runs = [write_folder(tmp_path / str(k), *flipping(k)) for k in range(6)]
+    _, truth, estimate = flipping(10)
+    result, clean = (
+        run(m, estimate) for m in (ep.train(runs, QUICK, progress=False), precise_model)
+    )
+    assert np.median(result.covariance[:300, 0, 0] / clean.covariance[:300, 0, 0]) < 10
     assert not len(wrongly_accepted(truth, result))
 
 

@@ -8,7 +8,7 @@ place left free. Their rival is a part that travels in a line.
 from typing import Annotated
 
 from evidential_pose.arrays import Floats
-from evidential_pose.core.monitor.state import Sample, State, squared_limit
+from evidential_pose.core.monitor.state import Sample, State, squared_limit, squares
 from evidential_pose.core.prediction import CLOCK, MOUNT, SCALE
 from evidential_pose.geometry.rotations import (
     added,
@@ -145,7 +145,7 @@ def explain(views: Views, state: State, sample: Sample) -> None:
     travelling = _without_places(views)
     if not LEAST_VIEWS <= views.count <= travelling / VIEW_ANGLE**2:
         return
-    fault, size, least = 0, 0.0, UNEXPLAINED * travelling
+    fault, least, error = 0, UNEXPLAINED * travelling, (0.0, 0.0, 0.0)
     for cause, start, end in (
         (CLOCK, DELAY, DIAGONAL),
         (SCALE, DIAGONAL, REST_OF_MOUNT),
@@ -164,10 +164,11 @@ def explain(views: Views, state: State, sample: Sample) -> None:
                     fit[k] -= work[k, later] * fit[later]
                 fit[k] /= work[k, k]
                 error = added(error, vector_at(views.columns[k], 0), fit[k])
-            size = length(error)
-    across = squared_limit(state, sample, state.wander_limit, 0)
-    along = squared_limit(state, sample, state.wander_limit, 1)
+    point = vector_at(sample.seen, 0)
+    across, along, _ = squares((error, (0.0, 0.0, 0.0)), scaled(point, 1 / length(point)))
+    across /= squared_limit(state, sample, state.wander_limit, 0)
+    along /= squared_limit(state, sample, state.wander_limit, 1)
     # Only training knows how much a healthy estimator's error hangs on the view.
-    is_beyond = size**2 > max(across, along) and not state.is_untrained
+    is_beyond = max(across, along) > 1 and not state.is_untrained
     if fault and (views.count <= travelling or is_beyond):
-        views.fault, views.error = fault, size
+        views.fault, views.error = fault, length(error)

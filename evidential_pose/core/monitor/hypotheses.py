@@ -19,6 +19,7 @@ from evidential_pose.geometry.rotations import (
     added,
     between,
     compose,
+    dot,
     length,
     minus,
     plus,
@@ -28,7 +29,7 @@ from evidential_pose.geometry.rotations import (
     vector_at,
 )
 from evidential_pose.kernels import kernel
-from evidential_pose.model.monitoring import LIMIT
+from evidential_pose.model.monitoring import LIMIT, MEAN_LIMIT
 
 RECENT = 4
 """Poses in the short means. A change that is over within them is a step."""
@@ -40,6 +41,8 @@ SAME = 1 / 3
 """A step returns to a place if it ends within this share of its length from it."""
 REST = 15.0
 """Seconds for which a part that has wandered must rest. A camera seldom pauses for so long."""
+CREPT = 0.2
+"""The probability that recent inputs are right, where they disagree with a long mean."""
 RELOCATION = 1.0
 """Metres, or radians. No correction of a robot's pose is this large within one map."""
 
@@ -169,6 +172,10 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
     place = pose_in(state.place)
     step = minus(pose_in(state.recent), place)
     excess = _excess(state, sample, step, state.wander_limit, out.wander)
+    if out.innovation.max() < LIMIT:  # The mean lags a smooth course, which its last pose shows.
+        for group, square in enumerate(squares(minus(pose, place), vector_at(sample.ray, 0))):
+            limit = math.sqrt(squared_limit(state, sample, state.wander_limit, group))
+            excess = max(excess, square / (limit + LIMIT * math.sqrt(state.variance[group])) ** 2)
     excess /= 1 + 2 / max(state.dwell, 1) ** 2  # The first poses of a place are not means yet.
     store(state.place, between(place, pose, weight / state.place_weight))
     state.rising = (state.rising + 1) * (excess > 1 / 4)
@@ -195,38 +202,52 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
 
 @kernel
 def lags(state: State, sample: Sample, has_jumped: bool, out: Statistics) -> float:
-    """Return the probability that the output stays apart from its input.
+    """Follow the mean residual, and return the probability that it is beyond a healthy one.
 
-    A filter that lagged a moving part may do so again. A still one can only creep, so its mean is
-    slower, and counts an outlier as if it were at the limit of the noise. The mean begins anew
-    after a jump, whose own frame has a hypothesis already.
+    The mean counts an outlier as if it were at the limit of the noise, and begins anew after a
+    jump. A still part can only creep, so its mean is slower. A filter that has lagged a moving one
+    may do so again, so that probability fades.
     """
     state.lagging *= (1 - 1 / (3 * RECENT)) * (not state.is_still)
     state.lag_count = 0 if has_jumped else state.lag_count + 1
     if has_jumped:
         return state.lagging
     least = 1 / RECENT**2 if state.is_still else 1 / RECENT
-    rate = max(1 / state.lag_count, least)
-    before = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag)
+    rate, residual = max(1 / state.lag_count, least), step_in(sample.residual)
     for axis in range(6):
         sample.change[axis] = sample.residual[axis] - state.lag[axis]
-    size = _size(state, sample, step_in(sample.change)) * state.is_still * (state.lag_count > 1)
-    size *= _size(state, sample, step_in(sample.residual)) > _size(
-        state, sample, step_in(state.lag)
-    )
-    for axis in range(6):
-        state.lag[axis] += rate * sample.change[axis] / math.sqrt(1 + size / LIMIT**2)
+    ray = vector_at(sample.ray, 0)
+    new, old = squares(residual, ray), squares(step_in(state.lag), ray)
+    is_outlier = state.lag_count > 1 and (state.is_still or out.innovation.max() > LIMIT)
+    (translation, rotation), changes = step_in(sample.change), squares(step_in(sample.change), ray)
+    for group in range(3):
+        size = changes[group] / state.noise[group] * (is_outlier and new[group] > old[group])
+        sample.scratch[group] = rate / math.sqrt(1 + size / MEAN_LIMIT**2)
+    across, along, turning = vector_at(sample.scratch, 0)
+    translation = added(scaled(translation, across), ray, (along - across) * dot(translation, ray))
+    for axis in range(3):
+        state.lag[axis] += translation[axis]
+        state.lag[3 + axis] += turning * rotation[axis]
     # The limit is for a mean that has all of its poses.
     excess = _excess(state, sample, step_in(state.lag), state.lag_limit, out.lag) * least / rate
-    is_outlier = out.innovation.max() > LIMIT
-    if is_outlier and not state.is_still and state.lag_count > 1:  # One of those is no lag.
-        excess = min(excess, before)
-    elif state.has_track and not (is_outlier or state.is_still):
-        # A smooth input that is a jump away has left the filter.
-        residual = step_in(sample.residual)
+    if state.has_track and not (is_outlier or state.is_still):  # A smooth input a jump away.
         excess = max(excess, _excess(state, sample, residual, state.jump_limit, sample.scratch))
     state.lagging = max(probability(excess), state.lagging)
     return state.lagging
+
+
+@kernel
+def disagrees(state: State, sample: Sample, offset: Floats) -> float:
+    """Fill in the mean residual but for its range. Return the probability that it is no noise.
+
+    Only the recent inputs show that a part still lies where a long mean has it. They measure its
+    direction and rotation, whereas the range rests on earlier views.
+    """
+    (translation, rotation), ray = step_in(state.lag), vector_at(sample.ray, 0)
+    store(offset, (added(translation, ray, -dot(translation, ray)), rotation))
+    across, _, turned = squares(step_in(offset), ray)
+    size = max(across / state.noise[0], turned / state.noise[2])
+    return CREPT * probability(size * min(state.lag_count, 2 * RECENT**2) / LIMIT**2)
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The one place where a covariance grows after calibration."""
 
+import math
+
 from evidential_pose.arrays import Floats
 from evidential_pose.core.monitor.state import NEGLIGIBLE, Sample, State, Statistics, step_in
 from evidential_pose.core.prediction import (
@@ -98,13 +100,20 @@ def inflate(
         one.pose, plus(pose_in(one.pose), scaled(translation, fallback), scaled(rotation, fallback))
     )
     for rival in (JUMP, RETURN, LAG):
-        share = one.weights[rival] * (1 - fallback * (rival == LAG))
+        share = one.weights[rival]
+        if rival == LAG:  # One that a healthy estimator shows is in the calibration already.
+            share *= (1 - fallback) * (state.lagging > NEGLIGIBLE)
         for start in (0, 3):
             _add_outer(one.epistemic, start, vector_at(one.offsets[rival], start), share)
     served = _variances(one.covariance, ray)
     for group in range(3):
         out.gain[group] = state.variance[group] / served[group]
         sample.scratch[group] = _extra_noise(state, served[group], group, fallback)
+    if state.lagging <= NEGLIGIBLE:  # The recent inputs err as well, and may do so the same way.
+        for start in (0, 3):
+            size = length(vector_at(one.offsets[LAG], start)) + 1e-12
+            for axis in range(start, start + 3):
+                one.offsets[LAG, axis] *= 1 + math.sqrt(served[2 * start // 3]) / 2 / size
     _add_by_group(one.aleatoric, ray, vector_at(sample.scratch, 0))
     _add_unknown(state, one)
     write_totals(one, free_axis, scratch[:6])

@@ -12,6 +12,7 @@ from evidential_pose.core.monitor.camera import Views
 from evidential_pose.core.monitor.inflation import inflate
 from evidential_pose.core.monitor.noise import Innovations
 from evidential_pose.core.monitor.state import (
+    NEGLIGIBLE,
     ORDERS,
     Sample,
     State,
@@ -198,6 +199,8 @@ def _rivals(
     store(one.offsets[RETURN], step_in(state.places[place]))
     one.weights[LAG] = hypotheses.lags(state, sample, one.weights[JUMP] > 1 / 4, statistics)
     store(one.offsets[LAG], step_in(state.lag if state.is_still else sample.residual))
+    if state.is_still and state.lagging <= NEGLIGIBLE:
+        one.weights[LAG] = hypotheses.disagrees(state, sample, one.offsets[LAG])
     one.weights[WANDER] = state.wandering > 0
     is_stuck = is_new and hypotheses.ignores_camera(state, sample)
     for axis in range(6):
