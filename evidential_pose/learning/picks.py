@@ -31,16 +31,17 @@ def cut_picks(runs: Sequence[Run], inputs: InputDescription) -> Cut:
     """Return picks that start evenly through the runs. Each stays within its group."""
     count, picks, strides = sum(int(run.known.sum()) for run in runs), [], []
     length = max(round(YOUNG / inputs.period), AGES[3])
-    for every, wanted in EVERY.items():
+    for stride, wanted in EVERY.items():
         apart = max(count // wanted, round(APART / inputs.period), 1)
         for run in runs:
             for start in np.flatnonzero(run.known)[::apart].tolist():
-                pick = run.select(slice(start, start + min(length, every * AGES[-1] + 1), every))
+                pick = run.select(slice(start, start + min(length, stride * AGES[-1] + 1), stride))
                 kept = np.isin(np.arange(len(pick.truth)), AGES) & (pick.groups == pick.groups[0])
                 pick = pick._replace(truth=np.where(kept[:, None], pick.truth, np.nan))
                 picks.append(pick if inputs.takes_pose else pick.select(pick.known))
-                strides.append(every)
+                strides.append(stride)
     counts = [pick.known.sum() for pick in picks]
     ages = [pick.frames.stamps_ns[pick.known] - pick.frames.stamps_ns[0] for pick in picks]
     numbers = np.repeat(np.arange(len(picks)), counts)
-    return Cut(picks, numbers, np.concatenate(ages) / NS_PER_SECOND, np.repeat(strides, counts))
+    seconds, every = np.concatenate(ages) / NS_PER_SECOND, np.repeat(strides, counts)
+    return Cut(picks, numbers, seconds + every * inputs.period * (seconds > 0), every)

@@ -26,6 +26,12 @@ class Holdout(NamedTuple):
         """The errors along the parent's axes."""
         return np.asarray((axes(self.poses) @ self.errors[..., None])[..., 0])
 
+    def joined(self, other: "Holdout") -> "Holdout":
+        """Return these rows, and then the other's."""
+        return Holdout._make(
+            [*map(np.concatenate, zip(self[:4], other[:4], strict=True)), self.stride]
+        )
+
     def with_bias(self, variances: Floats) -> "Holdout":
         """Return them with a drawn bias of these six variances, along the parent's axes."""
         draws = np.random.default_rng(0).normal(0, np.sqrt(variances), self.errors.shape)
@@ -45,6 +51,6 @@ class Picks(NamedTuple):
     numbers: Ints
     """The pick of each row. Its rows are in order, and further apart as it ages."""
     seconds: Floats
-    """Since its first pose."""
+    """From its first pose until the next after this one is due; 0 for the first."""
     every: Ints
     """It was given one frame in so many."""

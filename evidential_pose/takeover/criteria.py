@@ -21,11 +21,6 @@ BLOCKS = {"position": slice(0, 3), "rotation": slice(3, 6)}
 DRIFTS = Reason(
     Kind.UNSUPPORTED, "the estimate drifts, and a model trained with --align drift leaves that out"
 )
-UNVERIFIED_WAIT, UNVERIFIED_SHARE = 5.0, 1 / 8
-"""With no held-out picks, a first `go` after t seconds may have (t / (t + wait))^2 of `max_risk`,
-and at least this share."""
-FIRST_SHARE = 0.8
-"""Of `max_risk`, for a first `go`. The first frame under a limit is there partly by luck."""
 NOISE_POSES = 4
 """An untrained model has seen nothing of the noise before so many poses."""
 
@@ -56,17 +51,13 @@ class Criteria:
             self.box.matrix[None],
         )
         self._threshold = self._by_depth = Threshold.unverified(self._max_risk)
-        self._has_picks, self._unsupported, self._too_young = (
-            bool(model.picks),
-            NO_REASON,
-            NO_REASON,
-        )
+        self._unsupported = self._too_young = NO_REASON
         if len(model.holdout.errors):
             past = PastMisses(model.holdout, model.picks, self._risk_of, self.box)
             self._threshold = past.threshold(self._max_risk)
             if self._threshold.size == -math.inf:
                 self._unsupported = Reason(Kind.UNSUPPORTED, past.shortfall(self._max_risk))
-            elif self._threshold.young_size == -math.inf:
+            elif self._threshold.young.size == -math.inf:
                 self._too_young = Reason(Kind.NOISY, past.shortfall(self._max_risk, for_picks=True))
         if Caveat.DRIFT in model.manifest.summary.caveats:
             self._unsupported = DRIFTS
@@ -99,30 +90,30 @@ class Criteria:
 
     def _by_risk(self, one: Any, risk: float, axis: int, size: float, share: float) -> Verdict:
         """The held-out errors are those of poses, and say nothing of one that depth has refined."""
-        is_confirmed = bool(one["is_confirmed"])
-        limits = self._by_depth if is_confirmed else self._threshold
+        is_confirmed, count, inputs = (
+            bool(one["is_confirmed"]),
+            int(one["count"]),
+            self._manifest.inputs,
+        )
         if self._unsupported and not is_confirmed:
             return Verdict(risk, self._unsupported)
-        if risk > share * limits.risk or size > limits.size:
-            is_marginal = risk <= share * limits.marginal_risk and size <= limits.marginal_size
-            return Verdict(risk, self._blame(one, risk, share * limits.risk, axis), is_marginal)
+        threshold = self._by_depth if is_confirmed else self._threshold
+        if is_confirmed or inputs.is_relative:  # These gain nothing from waiting.
+            down, first = threshold.after(math.inf, is_young=False)
+        else:  # A look lasts until the next pose is due. A gap does not age a track.
+            seconds = float(one["age"]) * count / max(count - 1, 1)
+            down, first = threshold.after(seconds, min(seconds, count * inputs.period) <= YOUNG)
+        if risk > share * down.risk or size > down.size:
+            is_marginal = risk <= share * threshold.stay.risk and size <= threshold.stay.size
+            return Verdict(risk, self._blame(one, risk, share * down.risk, axis), is_marginal)
         against = NO_REASON
-        if not (is_confirmed or self._manifest.inputs.is_relative):
-            against = self._against_first(one, risk, axis, size, share * self._max_risk)
+        if inputs.is_untrained and count < NOISE_POSES and not is_confirmed:
+            against = STARTING
+        elif size > first.size and self._too_young:
+            against = self._too_young
+        elif size > first.size or risk > share * first.risk:
+            against = _look_again(_detail(risk, share * first.risk, axis))
         return Verdict(risk, NO_REASON, False, against, is_confirmed)
-
-    def _against_first(self, one: Any, risk: float, axis: int, size: float, limit: float) -> Reason:
-        """A planner stops at the first `go`, so that frame is the youngest and the luckiest."""
-        age = float(one["age"])
-        if self._has_picks:
-            limit *= FIRST_SHARE
-        else:
-            limit *= max((age / (age + UNVERIFIED_WAIT)) ** 2, UNVERIFIED_SHARE)
-        if self._manifest.inputs.is_untrained and one["count"] < NOISE_POSES:
-            return STARTING
-        if risk <= limit and (age > YOUNG or size <= self._threshold.young_size):
-            return NO_REASON
-        return (age <= YOUNG and self._too_young) or _look_again(_detail(risk, limit, axis))
 
     def _blame(self, one: Any, risk: float, limit: float, axis: int) -> Reason:
         block = BLOCKS["rotation" if axis >= 3 else "position"]

@@ -18,34 +18,58 @@ from evidential_pose.takeover.risk import RiskModel
 
 STEPS = 100
 """The limits that are tried: the percentiles of the held-out sizes."""
-BLIND_SHARE = 1 / 3
-"""Of the misses of always grasping, which no threshold is expected to be rid of in a new run."""
-HEADROOM = 4.0
-"""`max_risk` bounds a mean, so once the flag is down one frame may have so many times its odds."""
-SIZE_SLACK = 15
-"""Percentiles by which a size flickers. So far beyond its limit, it raises no flag that is down."""
+NEW_RUN = 1 / 3
+"""The share of one more run that a limit is taken to let through blindly."""
 CORRELATED = 10
 """Neighbouring frames that count as one, at the least."""
+FIRST_ODDS, STAY_ODDS = 1.5, 4.0
+"""`max_risk` bounds a mean. So a verified first `go` may have so many times its odds, and so may a
+frame that keeps the flag down. With no held-out errors the second is halved."""
+SIZE_SLACK = 15
+"""Percentiles by which a size flickers. So far beyond its limit, it raises no flag that is down."""
+LOOK, UNVERIFIED_LOOK, LEAST_SHARE = 3.0, 8.0, 1 / 8
+"""Seconds in which the limit for a first `go` grows to its whole, and its share at first."""
+RISK_POWER = 3.3
+"""A small risk grows about as this power of the standard deviation."""
 
 
-class Threshold(NamedTuple):
-    """Limits on the size of a covariance, and on the risk."""
-
-    young_size: float
-    """For the first `go` of a track that is as young as the held-out picks."""
-    size: float
-    marginal_size: float
-    risk: float
-    marginal_risk: float
-
-    @classmethod
-    def unverified(cls, max_risk: float) -> "Threshold":
-        """Return the limits where there are no held-out errors."""
-        return cls(math.inf, math.inf, math.inf, max_risk, _times_the_odds(max_risk, 2))
+def _share(seconds: float, look: float) -> float:
+    """While there is time to look on, only a clearly good estimate is worth stopping for."""
+    return min(max((seconds / look) ** 2, LEAST_SHARE), 1.0)
 
 
 def _times_the_odds(risk: float, times: float) -> float:
     return times * risk / (1 + (times - 1) * risk)
+
+
+class Limit(NamedTuple):
+    """The largest size of a covariance, and the highest risk."""
+
+    size: float
+    risk: float
+
+
+class Threshold(NamedTuple):
+    """The size and risk that bring a flag down, those that keep it so, and a young track's."""
+
+    size: float
+    risk: float
+    stay: Limit
+    young: Limit
+    look: float = UNVERIFIED_LOOK
+
+    @classmethod
+    def unverified(cls, max_risk: float) -> "Threshold":
+        """Return the limits where there are no held-out errors."""
+        stay = Limit(math.inf, _times_the_odds(max_risk, STAY_ODDS / 2))
+        return cls(math.inf, max_risk, stay, Limit(math.inf, max_risk))
+
+    def after(self, seconds: float, is_young: bool = True) -> tuple[Limit, Limit]:
+        """Return what brings the flag down after a look of so long: again, and for a first `go`."""
+        risk, size, share = self.risk, math.inf, _share(seconds, self.look)
+        if is_young:
+            risk, size = self.young.risk, self.young.size + math.log(share) / RISK_POWER
+        return Limit(self.size, risk), Limit(size, share * risk)
 
 
 class _Rows(NamedTuple):
@@ -64,30 +88,50 @@ class _Rows(NamedTuple):
                 np.zeros(6), box.fixed, len(errors)
             )
             errors = errors + (adjoint(rows.poses) @ draws[..., None])[..., 0]
-        return cls(sizes, box.misses(errors), np.unique(rows.groups, return_inverse=True)[1])
+        return cls(sizes, box.misses(errors), rows.groups)
 
-    def bounds(self, first: Ints, last: Ints, new_run: float, as_one: float = 0.0) -> Floats:
-        """Return the bound on the miss rate at each step; NaN where nothing is accepted.
+    def limits(self) -> Floats:
+        """Return the sizes that are tried."""
+        return np.append(np.quantile(self.sizes, np.arange(1, STEPS) / STEPS), np.inf)
 
-        That is the rate plus its standard error between recordings, after one more recording
-        that misses at the rate `new_run`. A row counts from its `first` step until its `last`.
+    def bounds(self, first: Ints, last: Ints, as_one: float = 0.0) -> Floats:
+        """Return the miss rate under each limit, after one more run; NaN where none is accepted.
+
+        A row counts from its `first` limit until its `last`. The new run misses as no limit does.
         """
-        runs = self.groups.max() + 1
 
-        def by_run(values: Bools | None) -> Floats:
-            starts, ends = (
-                np.bincount(s * runs + self.groups, values, (STEPS + 1) * runs)
-                for s in (first, last)
-            )
-            return np.asarray((starts - ends).reshape(-1, runs).cumsum(0)[:STEPS].clip(0))
+        def summed(values: Bools | None) -> Floats:
+            starts, ends = (np.bincount(steps, values, STEPS + 1) for steps in (first, last))
+            return np.asarray((starts - ends).cumsum()[:STEPS])
 
-        counts, misses = by_run(None), by_run(self.missed)
-        count = np.where(counts.any(1), counts.sum(1), np.nan)
-        # The second moment stands for the variance, so that fewer misses never raise the bound.
-        rate = (misses.sum(1) + np.sqrt((misses**2).sum(1))) / count
-        effective = count**2 / (counts**2).sum(1).clip(1)
-        rate = (effective * rate + new_run) / (effective + 1)
-        return np.asarray(np.maximum(rate, as_one / (count + as_one)))
+        count, misses = summed(None), summed(self.missed)
+        by_run = np.bincount(self.groups[last == STEPS])
+        new = NEW_RUN * (by_run**2).sum() / count[-1]  # A long run counts for more.
+        rate = (misses + new * misses[-1] / count[-1]) / (count + new)
+        return np.where(count, np.maximum(rate, as_one / (count.clip(1) + as_one)), np.nan)
+
+
+class _Curve(NamedTuple):
+    """Limits on size, and the bound on the miss rate under each."""
+
+    sizes: Floats
+    bounds: Floats
+
+    def widest(self, max_risk: float, slack: int = 0) -> float:
+        passing = np.flatnonzero(self.bounds <= max_risk)
+        return float(self.sizes[min(passing[-1] + slack, STEPS - 1)]) if len(passing) else -math.inf
+
+
+def _of_picks(picks: Picks, rows: _Rows) -> _Curve:
+    """Return the worse bound of a short look and a long one."""
+    shares = np.array([_share(seconds, LOOK) for seconds in picks.seconds.tolist()])
+    rows = rows._replace(sizes=rows.sizes - np.log(shares) / RISK_POWER)
+    # A row is grasped at under the limits that pass it, but none before it in its pick.
+    sizes, apart = rows.limits(), (STEPS + 1) * picks.numbers
+    first = np.minimum.accumulate(np.searchsorted(sizes, rows.sizes) - apart) + apart
+    last = np.where(np.diff(picks.numbers, prepend=-1), STEPS, np.roll(first, 1))
+    short = rows.bounds(first, np.where(picks.seconds <= LOOK, last, first))
+    return _Curve(sizes, np.fmax(short, rows.bounds(first, last)))
 
 
 class PastMisses:
@@ -95,51 +139,24 @@ class PastMisses:
 
     def __init__(self, holdout: Holdout, picks: Picks | None, risk_of: RiskModel, box: Box) -> None:
         frames = _Rows.of(holdout, risk_of, box)
-        young = picks and _Rows.of(picks.frames, risk_of, box)
-        # Young tracks have larger covariances, and are given as many of the steps as the others.
-        levels = np.linspace(0, 1, STEPS // 2 + 1)[1:]
-        sizes = [np.quantile(rows.sizes, levels) for rows in (frames, young or frames)]
-        self._sizes, self._count = (
-            np.append(np.sort(np.ravel(sizes))[:-1], np.inf),
-            len(frames.sizes),
-        )
-        self._as_one, self._usual = max(1.0, CORRELATED / holdout.stride), frames.missed.mean()
-        first = np.searchsorted(self._sizes, frames.sizes)
-        self._frames = frames.bounds(first, np.full_like(first, STEPS), self._usual, self._as_one)
-        self._picks = self._of_picks(picks, young) if picks and young else self._frames
-
-    def _of_picks(self, picks: Picks, rows: _Rows) -> Floats:
-        """Return the worst bound of any rate, for short and for long waits."""
-        # A row is grasped at under the limits that pass it, but none before it in its pick.
-        apart = (STEPS + 1) * picks.numbers
-        first = np.minimum.accumulate(np.searchsorted(self._sizes, rows.sizes) - apart) + apart
-        last = np.where(np.diff(picks.numbers, prepend=-1), STEPS, np.roll(first, 1))
-        worst, blind = self._frames, rows.missed[picks.seconds == 0].mean()
-        new_run = max(self._usual, BLIND_SHARE * blind)
-        for every in np.unique(picks.every):
-            for seconds in (YOUNG / 2, math.inf):
-                counts = (picks.every == every) & (picks.seconds < seconds)
-                worst = np.fmax(worst, rows.bounds(first, np.where(counts, last, first), new_run))
-        return worst
+        self._as_one, self._count = max(1.0, CORRELATED / holdout.stride), len(frames.sizes)
+        first = np.searchsorted(sizes := frames.limits(), frames.sizes)
+        self._frames = _Curve(sizes, frames.bounds(first, np.full_like(first, STEPS), self._as_one))
+        self._picks = picks and _of_picks(picks, _Rows.of(picks.frames, risk_of, box))
 
     def threshold(self, max_risk: float) -> Threshold:
         """Return the widest limits that keep the misses within `max_risk`."""
-
-        def widest(bounds: Floats, slack: int = 0) -> float:
-            passing = np.flatnonzero(bounds <= max_risk)
-            return (
-                float(self._sizes[min(passing[-1] + slack, STEPS - 1)])
-                if len(passing)
-                else -math.inf
-            )
-
-        highest = _times_the_odds(max_risk, HEADROOM)
-        sizes = widest(self._picks), widest(self._frames), widest(self._frames, SIZE_SLACK)
-        return Threshold(*sizes, highest, highest)
+        size = self._frames.widest(max_risk)
+        highest = _times_the_odds(max_risk, STAY_ODDS)
+        stay = Limit(self._frames.widest(max_risk, SIZE_SLACK), highest)
+        if not self._picks:
+            return Threshold(size, max_risk, stay, Limit(math.inf, max_risk))
+        young = Limit(self._picks.widest(max_risk), _times_the_odds(max_risk, FIRST_ODDS))
+        return Threshold(size, max_risk, stay, young, LOOK)
 
     def shortfall(self, max_risk: float, for_picks: bool = False) -> str:
         """Say what the data supports, where it does not support `max_risk`."""
-        lowest = np.nanmin(self._picks if for_picks else self._frames)
+        lowest = np.nanmin((self._picks if for_picks and self._picks else self._frames).bounds)
         step = 10.0 ** (math.floor(math.log10(lowest)) - 1)
         level, needed = (lowest // step + 1) * step, self._as_one * (1 - max_risk) / max_risk
         remedy = "needs a wider tolerance or more runs"

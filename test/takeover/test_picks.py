@@ -34,9 +34,10 @@ def picks(rng, count=1500):
     return Picks(frames, numbers, np.tile(AGES / 4, count), np.ones_like(numbers))
 
 
-def first_go(some, box, size):
-    passes = (RiskModel(GAUSSIAN).sizes(some.frames.covariances) <= size).reshape(-1, len(AGES))
-    missed = box.misses(some.frames.errors).reshape(passes.shape)
+def first_go(some, box, largest):
+    """Say which grasps miss, under a limit on size for each age."""
+    sizes = RiskModel(GAUSSIAN).sizes(some.frames.covariances).reshape(-1, len(AGES))
+    passes, missed = sizes <= largest, box.misses(some.frames.errors).reshape(sizes.shape)
     return missed[np.arange(len(passes)), passes.argmax(1)][passes.any(1)]
 
 
@@ -46,10 +47,19 @@ def test_the_limit_for_frames_fails_grasps_and_the_one_for_picks_does_not():
         np.r_[np.full(3800, 0.1), np.linspace(0.2, 1, 200)], np.arange(4000) % 20, rng
     )
     limits = PastMisses(long_tracks, picks(rng), RiskModel(GAUSSIAN), box).threshold(0.05)
-    new = picks(rng)
+    new, by_age = picks(rng), [limits.after(age / 4)[1].size for age in AGES]
     assert first_go(new, box, limits.size).mean() > 0.3
-    assert first_go(new, box, limits.young_size).mean() <= 0.05
-    assert len(first_go(new, box, limits.young_size)) > 500
+    assert first_go(new, box, by_age).mean() <= 0.05
+    assert len(first_go(new, box, by_age)) > 500
+
+
+def test_a_first_go_asks_for_more_while_there_is_time_to_look_on():
+    rng, box = np.random.default_rng(0), Box(ep.Tolerance(half_widths=[1] * 6))
+    seen = picks(rng)
+    limits = PastMisses(seen.frames, seen, RiskModel(GAUSSIAN), box).threshold(0.05)
+    again, first = np.transpose([limits.after(t) for t in (0, 0.5, 2, 3, 5)], (1, 0, 2))
+    assert (np.diff(first, axis=0) >= 0).all() and (first[0] < first[2]).all()
+    assert first[0, 1] < 0.05 / 4 and (first[:, 1] <= again[:, 1]).all()
 
 
 def test_a_wider_tolerance_never_has_a_lower_limit_for_picks():
@@ -60,7 +70,7 @@ def test_a_wider_tolerance_never_has_a_lower_limit_for_picks():
         past = PastMisses(
             seen.frames, seen, RiskModel(GAUSSIAN), Box(ep.Tolerance(half_widths=widths))
         )
-        limits.append(past.threshold(0.05).young_size)
+        limits.append(past.threshold(0.05).young.size)
     assert limits == sorted(limits) and limits[0] == -np.inf and limits[-1] == np.inf
 
 

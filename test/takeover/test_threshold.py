@@ -25,9 +25,10 @@ def holdout(stds, groups, surprise=1.0, seed=0):
 
 
 def accepted(seen, new, max_risk=0.05):
+    """Mark the frames that keep a flag down, and are within the verified limit on size."""
     threshold = PastMisses(seen, None, RISK_OF, UNIT_BOX).threshold(max_risk)
     risk, _, sizes = RISK_OF.in_box(UNIT_BOX, new.covariances, new.poses)
-    return (risk <= threshold.risk) & (sizes <= threshold.size)
+    return (risk <= threshold.stay.risk) & (sizes <= threshold.size)
 
 
 def test_a_few_clean_runs_support_the_level_but_not_one_in_a_million():
@@ -62,8 +63,9 @@ def test_where_most_frames_miss_a_rare_calm_one_is_not_believed():
     seen = holdout(np.where(rows < 160, 0.1, 0.8), rows // 400)
     assert not accepted(seen, seen, 0.2).any()
     seen = holdout(np.where(rows < 160, 0.1, 0.8), rows % 10)  # Now every run has some.
-    assert not accepted(seen, seen).any()
-    assert accepted(seen, seen, 0.2)[:160].all()
+    assert not accepted(seen, seen, 0.2).any()
+    seen = holdout(np.where(rows < 1600, 0.1, 0.8), rows % 10)  # And now they are not rare.
+    assert accepted(seen, seen).tolist() == (rows < 1600).tolist()
 
 
 def test_misses_that_no_covariance_foresaw_count_against_every_frame():
