@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter, median_filter
 
-from evidential_pose.arrays import Floats
+from evidential_pose.arrays import Bools, Floats
 from evidential_pose.core.assumptions import Assumptions
 from evidential_pose.core.monitor.monitor import Monitor
 from evidential_pose.core.monitor.state import Statistics
 from evidential_pose.core.prediction import Prediction
 from evidential_pose.geometry import poses
+from evidential_pose.geometry.ellipsoids import ellipsoids
 from evidential_pose.learning.dataset import Dataset, Run
 from evidential_pose.model.declared import NEVER
 from evidential_pose.model.manifest import Caveat, Manifest
@@ -19,7 +20,7 @@ from evidential_pose.model.monitoring import (
     MEAN_LIMIT,
     Monitoring,
     in_groups,
-    unseen_bias,
+    robust_variances,
 )
 from evidential_pose.model.odometry import frames_in
 from evidential_pose.records import Records, joined
@@ -78,9 +79,13 @@ def fit_monitor(
     if not inputs.takes_pose:  # Its views may be unrelated, so its own errors stand for the noise.
         return found
 
+    is_healthy = _healthy(
+        predictions, inputs.symmetry().nearest(truth, predictions["pose"]), inputs.axes
+    )
+
     def statistics(**changes: object) -> Records[Statistics]:
         trial = manifest.model_copy(update={"monitoring": found.model_copy(update=changes)})
-        return monitored(trial, runs, predictions)[1]
+        return monitored(trial, runs, predictions)[1][is_healthy]
 
     def limits(values: Floats, least: float, level: float) -> list[float]:
         return list(np.maximum(MARGIN * np.quantile(values, level, 0), least))
@@ -97,8 +102,8 @@ def fit_monitor(
     changes["wander_limit"] = limits(wanders, MEAN_LIMIT, SELDOM)
     if {Caveat.STILL, Caveat.FITTED} & set(dataset.caveats):
         # A track converges on a reference that was fitted to it, and then seems to have no error.
-        changes["unseen_bias"] = unseen_bias(
-            median_filter(errors, (SLOW, 1)), UNSEEN_SHARE
+        changes["unseen_bias"] = robust_variances(
+            UNSEEN_SHARE * median_filter(errors, (SLOW, 1))
         ).tolist()
     if dataset.reference_bias is not None:
         changes["unseen_bias"] = dataset.reference_bias.tolist()
@@ -110,8 +115,16 @@ def fit_monitor(
         changes["ranges"] = [ranges.min(), ranges.max()]
         changes["forward"] = (truth[:, :3] / ranges[:, None].clip(1e-9)).mean(0).tolist()
     if follows_camera:
-        changes["camera_noise"] = _camera_noise(runs).tolist()
+        changes["camera_noise"] = _camera_noise(runs, found.motion, inputs.period).tolist()
     return Monitoring.model_validate(dict(found) | changes)
+
+
+def _healthy(predictions: Records[Prediction], truth: Floats, axes: Sequence[int]) -> Bools:
+    """Mark the frames far from any gross error of the output, so that no fault seems usual."""
+    errors = poses.error(truth, predictions["pose"])
+    distances = ellipsoids(errors, predictions["covariance"], axes).distances
+    is_healthy = ~maximum_filter(distances > LIMIT**2 * np.median(distances), 2 * SLOW + 1)
+    return np.asarray(is_healthy | (is_healthy.mean() < 1 / 2))
 
 
 def _sizes(path: Floats, lag: int) -> Floats:
@@ -126,9 +139,13 @@ def _placed(run: Run) -> Floats:
     return poses.compose(run.frames.cameras[run.known], run.truth[run.known])
 
 
+def _lag(runs: Sequence[Run], period: float) -> int:
+    return int(min(frames_in(TRAVEL_SECONDS, period), max(run.known.sum() for run in runs) - 1))
+
+
 def _motion(runs: Sequence[Run], errors: Floats, follows_camera: bool, period: float) -> Motion:
     """Say whether the truth rests in the frame that the track is kept in."""
-    longest = min(frames_in(TRAVEL_SECONDS, period), max(run.known.sum() for run in runs) - 1)
+    longest = _lag(runs, period)
 
     def travel(paths: list[Floats]) -> Floats:
         """A part that is swapped now and then goes far in that time, but not in most moments."""
@@ -148,9 +165,12 @@ def _motion(runs: Sequence[Run], errors: Floats, follows_camera: bool, period: f
     )
 
 
-def _camera_noise(runs: Sequence[Run]) -> Floats:
-    """Return the variances by which the truth shakes in the fixed frame."""
-    steps = [poses.error(path[1:], path[:-1]) for path in map(_placed, runs)]
-    changes = np.concatenate([np.diff(some, axis=0) for some in steps]).reshape(-1, 2, 3)
-    # A second difference has six times the variance, and a square's median is 0.455 of its mean.
-    return np.asarray(np.median(changes**2, 0).max(1) / (6 * 0.455))
+def _camera_noise(runs: Sequence[Run], motion: Motion, period: float) -> Floats:
+    """Return the variances by which the truth shakes, or a still one strays, in the fixed frame."""
+    paths = list(map(_placed, runs))
+    if motion == "still":
+        lag = _lag(runs, period)
+        changes, gain = [poses.error(path[lag:], path[:-lag]) for path in paths], 2
+    else:  # Only second differences are free of the part's own motion.
+        changes, gain = [np.diff(poses.error(path[1:], path[:-1]), axis=0) for path in paths], 6
+    return np.asarray(robust_variances(np.concatenate(changes)).reshape(2, 3).max(1) / gain)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import chdtri
 
-from evidential_pose.arrays import Floats, Ints
+from evidential_pose.arrays import Bools, Floats, Ints
 from evidential_pose.core.calibration import apply_calibration, scaled_terms
 from evidential_pose.core.network import Terms
 from evidential_pose.geometry import poses
@@ -35,6 +35,11 @@ class Held(NamedTuple):
     terms: Terms[Floats]
     truth: Floats
     groups: Ints
+
+    def select(self, rows: Bools) -> "Held":
+        """Return the marked frames."""
+        terms = Terms(**{name: values[rows] for name, values in vars(self.terms).items()})
+        return Held(self.contexts[rows], terms, self.truth[rows], self.groups[rows])
 
     def poses(self) -> Floats:
         """Return the (n, 7) poses that the network gives."""

@@ -44,16 +44,14 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
     dataset = build_dataset(recordings, settings, like=inputs)
     floors = FLOORS if manifest.tracking else (0.0,)
     held, found = calibrated_on(_held(model, dataset.runs), inputs, floors)
-    kept = {
-        name: getattr(model.calibration, name)
-        for name in ("familiar", "fallback", "usual_residual")
-    }
     changes = {
         "recordings": manifest.summary.recordings | dataset.names,
         "caveats": dataset.caveats,
     }
     manifest = manifest.model_copy(update={"summary": manifest.summary.model_copy(update=changes)})
-    model = replace(model, manifest=manifest, calibration=found.calibration._replace(**kept))
+    model = replace(
+        model, manifest=manifest, calibration=model.calibration.with_scale_of(found.calibration)
+    )
     if len(recordings) >= min(len(earlier.manifest.summary.recordings), ENOUGH_RUNS):
         return finished(model, dataset, held, partial(_held, model))
     # So few runs may all be lucky. They can show that the errors have grown, but not the reverse.
@@ -66,7 +64,9 @@ def recalibrated(model: Model, recordings: Sequence[Recording], lineup: LineupSe
         coefficients=before.coefficients + np.array([np.log(growth), 0, 0]),
         floor=growth * before.floor,
     )
-    fitted = finished(replace(model, calibration=grown), dataset, held, partial(_held, model))
+    fitted = finished(
+        replace(model, calibration=grown), dataset, held, partial(_held, model), may_narrow=False
+    )
     return _pooled(earlier, fitted, growth)
 
 
@@ -76,7 +76,7 @@ def _pooled(earlier: Model, fitted: Model, growth: float) -> Model:
     def both(old: Holdout, new: Holdout) -> Holdout:
         new = new._replace(groups=new.groups + old.groups.max() + 1)
         old = old._replace(errors=growth**0.5 * old.errors, covariances=growth * old.covariances)
-        return Holdout._make([*map(np.concatenate, zip(old[:4], new[:4], strict=True)), old.stride])
+        return old.joined(new)
 
     old, new, picks = earlier.picks, fitted.picks, None
     if old and new:

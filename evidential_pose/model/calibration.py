@@ -26,6 +26,12 @@ class Calibration(NamedTuple):
     usual_residual: Floats
     """The median step from the input to the pose: the bias that is corrected."""
 
+    def with_scale_of(self, other: "Calibration") -> "Calibration":
+        """Return the other, but for what belongs to the network's training."""
+        return other._replace(
+            familiar=self.familiar, fallback=self.fallback, usual_residual=self.usual_residual
+        )
+
     @classmethod
     def neutral(cls, dim: int) -> "Calibration":
         """Return the calibration that changes nothing."""

@@ -14,7 +14,7 @@ from evidential_pose.model.monitoring import (
     MEAN_LIMIT,
     Monitoring,
     in_groups,
-    unseen_bias,
+    robust_variances,
 )
 
 CAVEATS = {
@@ -62,7 +62,7 @@ def _shown_by_format_1(manifest: dict[str, Any], errors: Floats, held: Holdout) 
         "is_seen": poses.is_seen_by_camera(held.poses),
         "stride": 1.2 * np.quantile(strides, 0.99, 0),
         # These errors are what the correction left of the slow ones, so they count in full.
-        "unseen": unseen_bias(left, share=float("still" in manifest["summary"]["caveats"])),
+        "unseen": robust_variances(left) * ("still" in manifest["summary"]["caveats"]),
     }
 
 

@@ -53,9 +53,6 @@ def in_groups(variances: Floats, is_robot: bool = False) -> Floats:
     return np.array([across, variances[2], variances[3:].mean()]).clip(1e-14)
 
 
-def unseen_bias(slow_errors: Floats, share: float) -> Floats:
-    """Return the variances of the bias that this share of (n, 6) slow errors makes.
-
-    Outliers do not count.
-    """
-    return np.asarray((share * np.quantile(np.abs(slow_errors), 0.9, 0) / 1.645) ** 2)
+def robust_variances(errors: Floats) -> Floats:
+    """Return the variances of normal errors that reach as far as nine in ten of these rows."""
+    return np.asarray((np.quantile(np.abs(errors), 0.9, 0) / 1.645) ** 2)

@@ -75,7 +75,10 @@ def test_the_fault_outlasts_a_reset_and_a_refused_acknowledge(wrist_model):
 def test_the_cameras_own_noise_is_covered_in_the_fixed_frame(tmp_path):
     def shaken(seed):
         stamps, truth, estimate, _, cameras = wrist_run(seed, 400)
-        noise = np.random.default_rng(seed).normal(0, [0.002] * 3 + [0] * 3, (400, 6))
+        noise = np.random.default_rng(seed).normal(0, [0.002] * 3 + [0] * 3, (20, 6))
+        noise = (
+            noise.repeat(20, 0) * np.sin(np.arange(400) * np.pi / 20)[:, None] ** 2
+        )  # It is slow.
         precise = poses.moved(truth, 0.1 * poses.error(estimate, truth))
         return stamps, truth, precise, None, poses.moved(cameras, noise)
 
