@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import torch
@@ -16,28 +15,28 @@ from evidential_pose.core.features import Context
 from evidential_pose.core.network import Terms
 from evidential_pose.core.track.features import axes_of
 from evidential_pose.geometry import poses
-from evidential_pose.learning.backbone import Backbone
+from evidential_pose.learning.augmentation import augmented_copies
 from evidential_pose.learning.crossfit.folds import FOLDS
 from evidential_pose.learning.crossfit.optimise import Schedule, optimise
 from evidential_pose.learning.dataset import Dataset, Run
-from evidential_pose.learning.finish import results_of
+from evidential_pose.learning.finish import held_out_picks, results_of, with_risk
 from evidential_pose.learning.graph import Encoder
 from evidential_pose.learning.held_out import FLOORS, Held, calibrated_on
 from evidential_pose.learning.manifolds import Euclidean
-from evidential_pose.learning.miss_head import fit_miss_head
 from evidential_pose.learning.tasks.correct import DESCRIBED, CorrectTraining
-from evidential_pose.learning.thesis.network import ThesisNetwork
 from evidential_pose.model.tracking import Tracking
 from evidential_pose.records import zeros
 from evidential_pose.takeover.box import Box
 from evidential_pose.takeover.criteria import Criteria
 from evidential_pose.takeover.flag import Flag
 
-FILTERS, NETWORKS = ("median", "kalman", "gtsam"), ("ensemble", "dropout", "thesis")
-STEPS, SAMPLES = 600, 20
-MEMORY = 30
-"""Frames over which a filter's residuals show how noisy its input is."""
+FILTERS = ("median", "kalman", "gtsam")
+STEPS = 600
+MEMORY, PRIOR = 30, 2.0
+"""Frames over which a filter's residuals show its input's noise, and that the usual noise counts
+for before them."""
 ERRORS = Euclidean(6)
+_OUTPUTS = {}
 
 
 def _terms(point: np.ndarray, noise: np.ndarray, spread: np.ndarray) -> Terms:
@@ -46,160 +45,137 @@ def _terms(point: np.ndarray, noise: np.ndarray, spread: np.ndarray) -> Terms:
     return Terms(point, noise, 1e-6 * noise, spread, 1e-6 + 0 * size, size, 0 * size)
 
 
-def _running_mean(squares: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """A run starts from the input's overall mean square, since a young filter has shown nothing."""
-    return lfilter([1 / MEMORY], [1, 1 / MEMORY - 1], squares, 0, first[None])[0]
+def _known(runs: list[Run], arrays) -> np.ndarray:
+    return np.concatenate([values[run.known] for run, values in zip(runs, arrays, strict=True)])
 
 
-class Filters:
-    """Runs each setting once over all recordings. The input's noise is taken from them all."""
+class Filter:
+    """One method, with the setting, the frame and the bias that miss least on some runs."""
 
-    def __init__(self, runs: list[Run], tracking: Tracking, tolerance: ep.Tolerance) -> None:
-        self._runs = [run.select(run.known) for run in runs]
-        self._tracking, self._box, self._outputs = tracking, Box(tolerance), cache(self._filtered)
-        self._axes = [self._axes_at(run.given) for run in self._runs]
-        errors = np.concatenate(list(map(self._errors, range(len(runs)), self._given())))
-        self._first = np.mean(errors**2, 0)
-        self._noise = np.diag((1.48 * np.median(np.abs(errors - np.median(errors, 0)), 0)) ** 2)
+    def __init__(self, method: str, runs: list[Run], tracking: Tracking, box: Box) -> None:
+        self._method, self._tracking = method, tracking
+        truth, axes = _known(runs, [run.truth for run in runs]), _known(runs, map(self._axes, runs))
+        errors = _known(runs, [self._errors(run, run.truth, run.given) for run in runs])
+        self._usual, median = np.mean(errors**2, 0), np.median(errors, 0)
+        self._noise = np.diag((1.48 * np.median(np.abs(errors - median), 0)) ** 2)
 
-    def _given(self) -> list[np.ndarray]:
-        return [run.given for run in self._runs]
+        def cost(option: tuple) -> tuple[float, float]:
+            found = _known(runs, [self._filtered(run, *option[:2]) for run in runs])
+            left = poses.error(truth, found) - axes @ option[2]
+            missed = box.misses(poses.in_body(left, found)).mean()
+            return round(missed, 3), np.log(np.abs(left) + 1e-6).mean()
 
-    def _axes_at(self, found: np.ndarray) -> np.ndarray:
-        return axes_of(found, self._tracking.axes, np.array(self._tracking.forward))
+        has_camera = runs[0].frames.cameras is not None
+        options = [
+            (setting, is_fixed, bias)
+            for setting in enumerate(settings_of(method))
+            for is_fixed in ({has_camera} if method == "gtsam" else {False, has_camera})
+            for bias in (0 * median, median)
+        ]
+        *self._setting, self._bias = min(options, key=cost)
+        _OUTPUTS.clear()
 
-    def _errors(
-        self, index: int, found: np.ndarray, target: np.ndarray | None = None
-    ) -> np.ndarray:
-        target = self._runs[index].truth if target is None else target
-        return (poses.error(target, found)[:, None] @ self._axes[index])[:, 0]
+    def _axes(self, run: Run) -> np.ndarray:
+        return axes_of(run.given, self._tracking.axes, np.array(self._tracking.forward))
 
-    def _filtered(self, method: str) -> list[list[np.ndarray]]:
-        """Return each setting's poses for each run, in the camera's frame and in the fixed one."""
-        found, has_camera = [], self._runs[0].frames.cameras is not None
-        frames = {False, has_camera} if method != "gtsam" else {has_camera}
-        for is_fixed in frames:
-            for function in settings_of(method):
-                found.append([])
-                for run, axes in zip(self._runs, self._axes, strict=True):
-                    if not len(run.truth):
-                        found[-1].append(run.given)
-                        continue
-                    cameras = run.frames.cameras if is_fixed else poses.IDENTITY + 0 * run.given
-                    axes = poses.axes(cameras) @ axes
-                    noise = axes @ self._noise @ axes.swapaxes(1, 2)
-                    fixed = function(poses.compose(cameras, run.given), noise)
-                    found[-1].append(poses.compose(poses.inverse(cameras), fixed))
-        return found
+    def _errors(self, run: Run, target: np.ndarray, found: np.ndarray) -> np.ndarray:
+        return (poses.error(target, found)[:, None] @ self._axes(run))[:, 0]
 
-    def held(self, method: str, train: list[int], test: list[int]) -> tuple[Held, Held]:
-        """Return both sets' results, for the setting and the bias that miss least in training."""
+    def _filtered(self, run: Run, setting: tuple, is_fixed: bool) -> np.ndarray:
+        if (key := (self._method, setting[0], is_fixed, run.given.tobytes())) not in _OUTPUTS:
+            cameras = run.frames.cameras if is_fixed else poses.IDENTITY + 0 * run.given
+            axes = poses.axes(cameras) @ self._axes(run)
+            found = setting[1](poses.compose(cameras, run.given), axes @ self._noise @ axes.mT)
+            _OUTPUTS[key] = poses.compose(poses.inverse(cameras), found)
+        return _OUTPUTS[key]
 
-        def of(outputs: list[np.ndarray], bias: np.ndarray, some: list[int]) -> Held:
-            contexts = zeros(Context, sum(len(outputs[k]) for k in some))
-            contexts["anchor"] = np.concatenate([outputs[k] for k in some])
-            contexts["axes"] = np.concatenate([self._axes[k] for k in some])
-            squares = [self._errors(k, outputs[k], self._runs[k].given) ** 2 for k in some]
-            scatter = np.concatenate([_running_mean(values, self._first) for values in squares])
-            noise = scatter[..., None] * np.eye(6) + self._noise / 4
-            groups = np.concatenate([np.full(len(outputs[k]), k) for k in some])
-            truth = np.concatenate([self._runs[k].truth for k in some])
-            return Held(contexts, _terms(bias + 0 * scatter, noise, 1e-6 * noise), truth, groups)
+    def _scatter(self, run: Run, found: np.ndarray) -> np.ndarray:
+        """Return the running mean square of the residuals, which a young filter has few of."""
+        fading = [1, 1 / MEMORY - 1]
+        sums = lfilter([1], fading, self._errors(run, run.given, found) ** 2, 0)
+        counts = lfilter([1], fading, np.ones((len(found), 1)), 0)
+        prior = PRIOR * (1 - counts / MEMORY)
+        return (sums + prior * self._usual) / (counts + prior)
 
-        def cost(option: tuple[list[np.ndarray], np.ndarray]) -> tuple[float, float]:
-            outputs, bias = option
-            found = np.concatenate([outputs[k] for k in train])
-            left = np.concatenate([self._errors(k, outputs[k]) for k in train]) - bias
-            axes = np.concatenate([self._axes[k] for k in train])
-            in_body = poses.in_body((axes @ left[..., None])[..., 0], found)
-            return round(self._box.misses(in_body).mean(), 3), np.log(np.abs(left) + 1e-6).mean()
-
-        given = np.concatenate([self._errors(k, self._runs[k].given) for k in train])
-        biases = np.zeros(6), np.median(given, 0)
-        best = min(((one, bias) for one in self._outputs(method) for bias in biases), key=cost)
-        return of(*best, train), of(*best, test)
+    def __call__(self, runs: list[Run], is_training: bool = True) -> Held:
+        """Return the results for the frames with a truth. Each run is a new track."""
+        outputs = [self._filtered(run, *self._setting) for run in runs]
+        scatter = _known(runs, map(self._scatter, runs, outputs))
+        contexts = zeros(Context, len(scatter))
+        contexts["anchor"] = _known(runs, outputs)
+        contexts["axes"] = _known(runs, map(self._axes, runs))
+        noise = scatter[..., None] * np.eye(6) + self._noise / 4
+        truth, groups = (_known(runs, [getattr(r, n) for r in runs]) for n in ("truth", "groups"))
+        return Held(contexts, _terms(self._bias + 0 * scatter, noise, 1e-6 * noise), truth, groups)
 
 
-@torch.no_grad()
-def _moments(method: str, nets: list, x: torch.Tensor) -> tuple[np.ndarray, ...]:
-    if method == "thesis":
-        terms = nets[0](x)
-        return terms.point.numpy(), terms.noise.numpy(), terms.evidential.numpy()
-    return pooled(
-        ERRORS, [net.train()(x) for net in nets * (SAMPLES if method == "dropout" else 1)]
-    )
+class Ensemble:
+    """Networks that get all our track's inputs, and the augmented copies that ours trains on."""
+
+    def __init__(self, dataset: Dataset, tracking: Tracking) -> None:
+        torch.manual_seed(0)
+        self._tracking = tracking
+        self._training = CorrectTraining(dataset, ep.TrainingSettings(), "cpu")
+        size = np.median(np.linalg.norm(self._training.baseline()[:, :3], axis=1))
+        copies = augmented_copies(dataset.runs, size, np.random.default_rng(0))
+        seen, steps = self._training.stepped(tracking, [*dataset.runs, *copies])
+        self._encoder, self._unit = Encoder(seen.inputs, DESCRIBED), steps.std(0).astype(float)
+        problem = self._training.problem(self._encoder, seen, steps)
+        x, y = problem.x, torch.tensor(steps / self._unit).float()
+        starts = [GaussianNetwork(ERRORS, x, y) for _ in range(MEMBERS)]
+        for start in starts:
+            start.x_std += 1e-3
+        self._teams = [[copy.deepcopy(start) for _ in range(1 + FOLDS)] for start in starts]
+        data, schedule = {"x": x[None, None], "target": y[None, None]}, Schedule(STEPS, 128, 2e-3)
+        optimise(self._teams, GaussianNetwork.loss, data, problem.folds[None], schedule, float)
+
+    @torch.no_grad()
+    def __call__(self, runs: list[Run], is_training: bool = True) -> Held:
+        """Return the same, from the members that have not seen each frame."""
+        seen, steps = self._training.stepped(self._tracking, runs)
+        problem = self._training.problem(self._encoder, seen, steps)
+        folds = problem.folds.numpy() if is_training else np.full(len(steps), FOLDS)
+        mean, (noise, spread) = np.zeros(steps.shape), np.zeros((2, len(steps), 6, 6))
+        for fold in np.unique(folds):
+            rows = folds == fold
+            outputs = [team[fold](problem.x[rows]) for team in self._teams]
+            mean[rows], noise[rows], spread[rows] = pooled(ERRORS, outputs)
+        units = np.outer(self._unit, self._unit)
+        terms = _terms(mean * self._unit, noise * units, spread * units)
+        return Held(seen.contexts, terms, seen.truth, seen.groups)
 
 
-def on_our_track(
-    method: str, train: Dataset, test: list[Run], tracking: Tracking, seed: int
-) -> tuple[Held, Held]:
-    """Return out-of-fold and test results of networks that get all our track's inputs."""
-    torch.manual_seed(seed)
-    training = CorrectTraining(train, ep.TrainingSettings(seed=seed), "cpu")
-    (seen, steps), (unseen, _) = (training.stepped(tracking, runs) for runs in (train.runs, test))
-    encoder = Encoder(seen.inputs, DESCRIBED)
-    problem = training.problem(encoder, seen, steps)
-    x, x_test = (encoder(e.inputs)[0] for e in (seen, unseen))
-    x, x_test = ((values - x.mean(0)) / (x.std(0) + 1e-3) for values in (x, x_test))
-    unit = steps.std(0).astype(np.float64)
-    y, folds = torch.tensor(steps / unit).float(), problem.folds
+class Served:
+    """A peer, calibrated on the training runs and given a threshold as `train` does it."""
 
-    def network() -> torch.nn.Module:
-        if method == "thesis":
-            return ThesisNetwork(Backbone(x.shape[1], 128, 3, 0), ERRORS, ep.ThesisSettings())
-        return GaussianNetwork(ERRORS, x, y, 0.1 * (method == "dropout"))
+    def __init__(self, peer: Filter | Ensemble, runs: list[Run], like: ep.Model) -> None:
+        held = peer(runs)
+        calibration = calibrated_on(held, like.manifest.inputs, FLOORS)[1].calibration
+        model = replace(like, calibration=calibration)
+        found = apply_calibration(calibration, held.contexts, held.terms)
+        model = with_risk(model, results_of(model, found, held))
+        self._peer, self._model = peer, replace(model, picks=held_out_picks(model, runs, peer))
 
-    starts = [network() for _ in range(MEMBERS if method == "ensemble" else 1)]
-    teams = [[copy.deepcopy(start) for _ in range(1 + FOLDS)] for start in starts]
-    data = {name: v.expand(len(teams), 1, -1, -1) for name, v in (("x", x), ("target", y))}
-    schedule = Schedule(STEPS, 128, 2e-3, 0.1, 3)
-    optimise(
-        teams, type(starts[0]).loss, data, folds.expand(len(teams), -1), schedule, lambda _: None
-    )
-
-    def terms_of(member: int, inputs: torch.Tensor) -> Terms:
-        mean, aleatoric, epistemic = _moments(method, [team[member] for team in teams], inputs)
-        return _terms(mean * unit, *(v * np.outer(unit, unit) for v in (aleatoric, epistemic)))
-
-    parts, back = (
-        [vars(terms_of(k, x[folds == k])) for k in range(FOLDS)],
-        folds.argsort(stable=True).argsort(),
-    )
-    terms = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
-    return (
-        Held(seen.contexts, Terms(**terms), seen.truth, seen.groups),
-        Held(unseen.contexts, terms_of(-1, x_test), unseen.truth, unseen.groups),
-    )
-
-
-def served(
-    train: Held, test: Held, model: ep.Model, tolerance: ep.Tolerance, lengths: list[int]
-) -> dict:
-    """Calibrate on the first as `train` does, and flag the second's runs of these lengths."""
-    inputs, settings = model.manifest.inputs, ep.TakeoverSettings(tolerance=tolerance)
-    calibration, predictive, _ = calibrated_on(train, inputs, FLOORS)[1]
-    holdout = results_of(model, apply_calibration(calibration, train.contexts, train.terms), train)
-    head = fit_miss_head(holdout, predictive, inputs.symmetry())
-    changes = {"predictive": predictive.model_copy(update={"head": head})}
-    model = replace(
-        model, manifest=model.manifest.model_copy(update=changes), holdout=holdout, picks=None
-    )
-    found = apply_calibration(calibration, test.contexts, test.terms)
-    found["in_body"] = poses.covariance_in_body(found["covariance"], found["pose"])
-    found["is_usable"], found["age"] = (
-        True,
-        1e9,
-    )  # No monitor and no wait for a first go hold them back.
-    verdicts, takeover = Criteria(model, settings).assess(found), []
-    for length in lengths:
-        flag = Flag(settings)
-        for verdict in verdicts[len(takeover) : len(takeover) + length]:
-            flag.judge(verdict)
-            takeover.append(bool(flag.reason))
-    risk = np.array([verdict.risk for verdict in verdicts])
-    return {
-        "poses": found["pose"],
-        "covariance": found["covariance"],
-        "risk": risk,
-        "takeover": np.array(takeover),
-    }
+    def __call__(self, runs: list[Run], tolerance: ep.Tolerance) -> list[dict[str, np.ndarray]]:
+        """Return each run's results. All its frames have a pose and a truth."""
+        held, settings = self._peer(runs, False), ep.TakeoverSettings(tolerance=tolerance)
+        found = apply_calibration(self._model.calibration, held.contexts, held.terms)
+        found["in_body"] = poses.covariance_in_body(found["covariance"], found["pose"])
+        found["is_usable"], criteria, results = True, Criteria(self._model, settings), []
+        for run in runs:
+            own, found = found[: len(run.truth)], found[len(run.truth) :]
+            own["age"] = (run.frames.stamps_ns - run.frames.stamps_ns[0]) / 1e9
+            own["count"] = 1 + np.arange(len(own))
+            flag, verdicts, takeover = Flag(settings), criteria.assess(own), []
+            for verdict in verdicts:
+                flag.judge(verdict, period=own["age"][-1] / max(len(own) - 1, 1))
+                takeover.append(bool(flag.reason))
+            results.append(
+                {
+                    "poses": own["pose"],
+                    "covariance": own["covariance"],
+                    "risk": np.array([verdict.risk for verdict in verdicts]),
+                    "takeover": np.array(takeover),
+                }
+            )
+        return results

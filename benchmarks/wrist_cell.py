@@ -27,7 +27,7 @@ WINDOW = 64
 def weighted_means(bag: Path, frames: ep.Frames) -> np.ndarray:
     """Return the mean of the last positions, each weighted by its own covariance."""
     with closing(Bag(bag)) as reader:
-        rows = reader.read({"covariance": SOURCES.pose}, 0)["covariance"].values
+        rows = reader.read({"covariance": SOURCES.pose})["covariance"].values
     turns = poses.matrices(frames.cameras)
     information = (
         turns @ np.linalg.inv(rows[:, 7:].reshape(-1, 6, 6)[:, :3, :3]) @ turns.swapaxes(1, 2)
