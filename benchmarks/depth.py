@@ -115,14 +115,14 @@ def cases(folder):
 
 
 def compare(folder, methods, tolerance):
-    """Print a row for each method. They take turns at each case, so that drift hits all alike."""
+    """Print each method's row, in CPU time. They take turns, so that drift hits all alike."""
     rows = {name: [] for name in methods}
     for group, mesh, depth, matrix, given, truth in cases(folder):
         for name, method in methods.items():
             look = method(mesh, tolerance)
-            start = time.perf_counter()
+            start = time.process_time()
             pose, covariance, accepted = look(depth, matrix, given)
-            seconds, error = time.perf_counter() - start, poses.error(truth, pose)
+            seconds, error = time.process_time() - start, poses.error(truth, pose)
             missed = (np.abs(poses.in_body(error, pose)) > np.repeat(tolerance, 3)).any()
             covered = accepted and error @ np.linalg.solve(covariance, error) < 12.59
             metres = np.linalg.norm(error[:3])

@@ -1,5 +1,6 @@
 """Name a fault of the set-up, from where the depth finds the part over several looks."""
 
+import math
 from collections import deque
 
 import numpy as np
@@ -27,7 +28,8 @@ class DepthDiagnosis:
     """The last looks of one part and camera. It is about the set-up, so keep it between picks."""
 
     def __init__(self) -> None:
-        self._looks: deque[tuple[Floats, Floats]] = deque(maxlen=MAX_LOOKS)
+        self._looks: deque[tuple[float, Floats, Floats]] = deque(maxlen=MAX_LOOKS)
+        """The radians across the ray from a given pose to the found one, and those two."""
         self._count = self._shown = 0
         self.fault, self.metres = 0, 0.0
         """NOT_SHOWN, one of ASIDE with its offset, or 0 if the looks are healthy."""
@@ -43,7 +45,10 @@ class DepthDiagnosis:
             self._count += 1
             if fit.found_in_camera is not None:
                 self._shown += 1
-                self._looks.append((fit.given_in_camera, fit.found_in_camera))
+                given, found = fit.given_in_camera, fit.found_in_camera
+                ray, place = given[:3], found[:3]
+                angle = math.dist(place, ray * (place @ ray) / (ray @ ray)) / math.hypot(*ray)
+                self._looks.append((angle, given, found))
             self.fault, self.metres = self._explain()
 
     def _explain(self) -> tuple[int, float]:
@@ -53,14 +58,13 @@ class DepthDiagnosis:
         """
         if self._shown < MIN_LOOKS:
             return NOT_SHOWN * (self._count >= MIN_LOOKS and self._shown < self._count / 4), 0.0
-        pairs = np.array(self._looks)
-        given, ranges = pairs[:, 0], np.linalg.norm(pairs[:, 0, :3], axis=1)[:, None, None]
+        if sorted(look[0] for look in self._looks)[len(self._looks) // 4] < LEAST_OFFSET:
+            return 0, 0.0
+        angles, given, found = map(np.array, zip(*self._looks, strict=True))
+        ranges = np.linalg.norm(given[:, :3], axis=1)[:, None, None]
         rays = given[:, :3, None] / ranges
         across = (np.eye(3) - rays * rays.swapaxes(1, 2)) / ranges
-        offsets = across @ (pairs[:, 1, :3] - given[:, :3])[..., None]
-        angles = np.linalg.norm(offsets[..., 0], axis=1)
-        if np.sort(angles)[len(angles) // 4] < LEAST_OFFSET:
-            return 0, 0.0
+        offsets = across @ (found - given)[:, :3, None]
         shares, seen = [], offsets.ravel()
         for effect in _effects(given):
             matrix = (across @ effect).reshape(offsets.size, -1)

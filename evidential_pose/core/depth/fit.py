@@ -14,19 +14,21 @@ from evidential_pose.core.depth.fusion import Posterior, fuse, measured
 from evidential_pose.core.depth.image import DepthImage, depth_image, noise_at
 from evidential_pose.core.depth.mesh import sample_surface
 from evidential_pose.core.depth.search import search
-from evidential_pose.core.depth.view import view_of
+from evidential_pose.core.depth.view import points_of, view_of
 from evidential_pose.geometry import poses
 from evidential_pose.geometry.rotations import (
     NO_ROTATION,
     Pose,
     compose,
+    cross,
     inverse,
     plus,
     pose_in,
     rotate,
+    store,
     vector_at,
-    write_matrix,
 )
+from evidential_pose.kernels import kernel
 from evidential_pose.model.manifest import Predictive
 from evidential_pose.model.untrained import TAILS
 from evidential_pose.settings import TakeoverSettings
@@ -97,16 +99,24 @@ def _row(pose: Pose) -> Floats:
     return np.array(pose[0] + pose[1])
 
 
-def _matrix(pose: Pose) -> Floats:
-    matrix = np.empty((3, 3))
-    write_matrix(pose[1], matrix)
-    return matrix
+@kernel
+def _error_maps(to_camera: Pose, centre: Pose, T_part_centre: Pose) -> tuple[Floats, Floats]:
+    """Map the origin's error in the parent's axes to the centre's in the camera's, and back."""
+    arm, none = rotate(centre[1], T_part_centre[0]), (0.0, 0.0, 0.0)
+    columns, back = np.empty((6, 6)), np.empty((6, 6))
+    for k, unit in enumerate(((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))):
+        axis = rotate(to_camera[1], unit)
+        store(columns[k], (axis, none))
+        store(columns[3 + k], (cross(axis, arm), axis))
+        store(back[k], (axis, cross(axis, arm)))
+        store(back[3 + k], (none, axis))
+    return columns.T, back
 
 
 def _mismatch(found: Alignment) -> float:
     """Return the surface that speaks against a pose, as a share of that which speaks for it."""
     match = found.match
-    supported, _, seen_through, _ = _shares(match.states)
+    supported, _, seen_through, _ = _shares(match.states).tolist()
     # Sensors round edges off, so a little is always seen through. Little is ever just in front.
     against = seen_through / 2 + 2 * match.grazed
     against += max(0.0, USUAL_WEIGHT * supported - match.weight) / 2
@@ -188,7 +198,7 @@ class DepthFit:
         fit = Fit(Outcome.INCONCLUSIVE, row, prior, _row(in_camera))
         if not self._part.size / 2 < centre[0][2] < poses.FURTHEST_SEEN:
             return fit
-        maps = self._error_map(to_camera, centre)
+        maps, _ = _error_maps(to_camera, centre, self._T_part_centre)
         prior = maps @ prior @ maps.T
         scene = self._scene(image, centre, prior)
         shown = best = _best(scene, prior)
@@ -197,8 +207,8 @@ class DepthFit:
             fit = fit._replace(found_in_camera=_row(compose(best.pose, self._T_centre_part)))
         if is_recognised and posterior.distance < ELSEWHERE:
             centre = plus(centre, vector_at(posterior.step, 0), vector_at(posterior.step, 3))
-            kept, maps = posterior.kept @ maps, self._error_map(to_camera, centre)
-            back = np.linalg.inv(maps)
+            kept = posterior.kept @ maps
+            maps, back = _error_maps(to_camera, centre, self._T_part_centre)
             both = back @ np.array([posterior.covariance, posterior.bias]) @ back.T
             covariance, bias = (both + both.swapaxes(1, 2)) / 2
             fit = fit._replace(
@@ -213,22 +223,13 @@ class DepthFit:
             shown = refine(scene, centre, scene.std, scene.std, FINE, 0)
             if is_recognised or _is_refuted(shown, best, posterior.distance):
                 fit = fit._replace(outcome=Outcome.CONTRADICTED)
-        centre = compose(to_parent, centre)
-        points = shown.view.surface[:, :3] @ _matrix(centre).T + centre[0]
+        points = points_of(shown.view, compose(to_parent, centre))
         return fit._replace(points=points, states=shown.match.states)
 
     def warm_up(self) -> None:
         """Load the kernels, with a look at a wall."""
         pose = [*([0, 0, 1 + self._part.size] - self._part.centre), 0, 0, 0, 1]
         self.fit(pose, 1e-4 * np.eye(6), np.ones((9, 9)), [[9, 0, 4], [0, 9, 4], [0, 0, 1]])
-
-    def _error_map(self, to_camera: Pose, centre: Pose) -> Floats:
-        """Map an error of the origin along the parent's axes to the centre's along the camera's."""
-        x, y, z = rotate(centre[1], self._T_part_centre[0])
-        maps = np.zeros((6, 6))
-        maps[:3, :3] = maps[3:, 3:] = _matrix(to_camera)
-        maps[:3, 3:] = np.array([[0, z, -y], [-z, 0, x], [y, -x, 0]]) @ maps[3:, 3:]
-        return maps
 
     def _scene(self, image: DepthImage, given: Pose, prior: Floats) -> Scene:
         size, depth = self._part.size, given[0][2]

@@ -30,13 +30,13 @@ class Posterior(NamedTuple):
 
 def measured(equations: Floats, radius: float) -> tuple[Floats, Floats]:
     """Sum (n, 6, 7) normal equations, less the information that wrong normals alone would give."""
-    units = np.array([1, 1, 1, radius, radius, radius, 1])
-    unitless = equations / (units[:6, None] * units)
+    lengths = np.array([1, 1, 1, radius, radius, radius, 1])
+    units = lengths[:6, None] * lengths
+    unitless = equations / units
     values, axes = np.linalg.eigh(unitless[..., :6])
-    spurious = NORMAL_ERROR**2 * np.trace(equations[:, :3, :3], axis1=1, axis2=2)[:, None]
+    spurious = NORMAL_ERROR**2 * equations[:, :3, :3].trace(0, 1, 2)[:, None]
     kept = np.maximum(values - spurious, 0) / np.maximum(values, 1e-9)
-    total = ((axes * kept[:, None]) @ axes.swapaxes(1, 2) @ unitless).sum(0)
-    total *= units[:6, None] * units
+    total = ((axes * kept[:, None]) @ axes.swapaxes(1, 2) @ unitless).sum(0) * units
     return total[:, :6], total[:, 6]
 
 

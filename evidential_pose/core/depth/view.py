@@ -44,6 +44,15 @@ def placed(row: Floats, pose: Pose) -> tuple[Vector, Vector]:
 
 
 @kernel
+def points_of(view: View, pose: Pose) -> Floats:
+    """Return the (n, 3) points of the surface, at a pose."""
+    points = np.empty((len(view.surface), 3))
+    for i in range(len(points)):
+        points[i, 0], points[i, 1], points[i, 2] = placed(view.surface[i], pose)[0]
+    return points
+
+
+@kernel
 def _column(values: Floats, i: int) -> Vector:
     return values[0, i], values[1, i], values[2, i]
 
