@@ -2,7 +2,7 @@
 <?xml-model href="http://download.ros.org/schema/package_format3.xsd" schematypens="http://www.w3.org/2001/XMLSchema"?>
 <package format="3">
   <name>evidential_pose</name>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <description>Calibrated pose uncertainty and takeover for ROS 2</description>
   <maintainer email="maintainers@evidential-pose.invalid">The evidential_pose maintainers</maintainer>
   <license>Apache-2.0</license>

@@ -10,7 +10,7 @@ NODE_NEEDS = Path(__file__).with_name("requirements-node.txt").read_text()
 
 setup(
     name=PACKAGE,
-    version="0.1.0",
+    version="0.3.0",
     description="Calibrated pose uncertainty and takeover for ROS 2",
     license="Apache-2.0",
     python_requires=">=3.10",
