@@ -42,7 +42,6 @@ def product(mesh, tolerance):
 
     def look(depth, camera_matrix, given):
         predictor.reset()
-        predictor.acknowledge()  # The cases share no set-up.
         frame = ep.Frame(10**9, given.tolist(), depth=depth, camera_matrix=camera_matrix)
         found = predictor.update(frame)
         return given if found.pose is None else found.pose, found.covariance, not found.takeover

@@ -57,8 +57,8 @@ class Channel:
     ) -> None:
         self._node, self._topics, self.predictor = node, outputs.topics, predictor
         self.outputs, self.objects = outputs, Objects(predictor, meshes.predictor_for)
-        self._meshes, self._inputs, self._forget = meshes, inputs, forget
-        self._state_file, self._fit = state_file, predictor.depth_fit if meshes else None
+        self._state_file, self._inputs, self._forget = state_file, inputs, forget
+        self._has_mesh, self._fit = bool(meshes), predictor.depth_fit if meshes else None
         self._diagnostics = Diagnostics(node, outputs.full_name, predictor)
         self._last_input = self._coasts_until = self._reset_ns = self._reset_stamp_ns = -math.inf
         frames = predictor.model.manifest.inputs.frame_id, *inputs.frames_read, NO_FRAME
@@ -102,7 +102,7 @@ class Channel:
             self.outputs.send(estimate)
             if estimate.pose is not None:
                 self._latest = estimate
-                self._fit = self.predictor.depth_fit if self._meshes else None
+                self._fit = self.predictor.depth_fit if self._has_mesh else None
             elif self._latest.pose is None and estimate.frame_id:
                 self._latest = self._latest._replace(frame_id=estimate.frame_id)
             self._publish_action(estimate.action)
@@ -232,8 +232,6 @@ class Channel:
     def _acknowledge(self, _: Any) -> Reply:
         if is_down := self.predictor.acknowledge():
             self.objects.acknowledge()
-        if not self.outputs.name:
-            self._meshes.acknowledge()
         return self._changed(is_down)
 
     def _outcome(self, request: Any) -> Reply:

@@ -61,11 +61,6 @@ class Meshes:
         files = filter(None, map(self._files.get, (name, class_of(name), "")))
         return self._shaped.get(next(files, ""), self._plain).sibling()
 
-    def acknowledge(self) -> None:
-        """Forget what the depth has shown of the set-up."""
-        for predictor in self._shaped.values():
-            predictor.acknowledge()
-
 
 class DepthInput:
     """Feeds a join with the depth images, their intrinsics and their links in TF."""

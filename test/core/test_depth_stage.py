@@ -91,7 +91,7 @@ def test_the_depth_may_come_from_another_camera(predictor):
     assert found.action == "go" and metres_off(found.pose) < 0.003
 
 
-def test_a_fault_of_the_set_up_outlasts_a_pick_until_it_is_acknowledged(predictor):
+def test_a_fault_of_the_set_up_outlasts_a_pick_until_the_looks_are_healthy(predictor):
     aside = depth_of(poses.moved(TRUTH, [0.025, 0, 0, 0, 0, 0]))
     found = last(predictor, frames_of(GIVEN, aside))
     assert "not registered" in found.reason and found.action == "call_person"
@@ -99,7 +99,6 @@ def test_a_fault_of_the_set_up_outlasts_a_pick_until_it_is_acknowledged(predicto
     predictor.reset()
     assert predictor.update(frames_of(GIVEN, aside)[0]).reason.startswith("depth: ")
     assert predictor.sibling().update(frames_of(GIVEN, aside)[0]).reason.startswith("depth: ")
-    predictor.acknowledge()
     assert last(predictor, frames_of(GIVEN, DEPTH)[1:]).action == "go"
 
 
