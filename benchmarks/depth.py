@@ -149,9 +149,9 @@ def scaling(folder):
     for index in range(10):
         small.export(folder / f"{index}.ply")
     ten = [product(folder / f"{index}.ply", TOLERANCES[0]) for index in range(10)]
-    start = time.perf_counter()
+    start = time.process_time()
     dense = product(folder / "large.ply", TOLERANCES[0])
-    print(f"\n{len(large.faces):,} faces load in {time.perf_counter() - start:.1f} s")
+    print(f"\n{len(large.faces):,} faces load in {time.process_time() - start:.1f} s")
     scene = np.concatenate([posed(small.triangles, truth), box_mesh([3, 3, 0]) + np.eye(3)[2]])
 
     def inputs(width, height):

@@ -6,10 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from multiprocessing import get_context
 from pathlib import Path
 
+import numpy as np
 import trimesh
 
 from evidential_pose import api
+from evidential_pose.core.monitor.monitor import Monitor
+from evidential_pose.core.prediction import blank_predictions
 from evidential_pose.errors import OutputError
+from evidential_pose.frames import Frames
 from evidential_pose.model.file import load_model
 from evidential_pose.model.inputs import Sources
 from evidential_pose.predictor import Predictor
@@ -55,8 +59,10 @@ def pick(model: Path, mesh: Path) -> dict[str, cell.Tally]:
 
 
 def _compile(mesh: Path) -> None:
-    """Fill the kernels' cache, in the order in which they are needed."""
-    Predictor(load_model("untrained")).with_mesh(mesh)
+    """Fill the kernels' cache. Training compiles the track's itself, and then needs the monitor."""
+    model = load_model("untrained")
+    Monitor(model.manifest).check(Frames(np.empty(0, np.int64)), blank_predictions(0))
+    Predictor(model, mesh=mesh)
 
 
 def _recorded(folder: Path, seeds: range) -> list[Path]:
