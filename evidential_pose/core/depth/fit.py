@@ -235,6 +235,7 @@ class DepthFit:
         size, depth = self._part.size, given[0][2]
         lag = max(2.0, size / 20 * image.fx / depth)
         noise = noise_at(image, view_of(self._part, given, COARSE).surface, given, lag)
+        noise = math.hypot(noise, depth / image.fx)  # On a slope, a pixel's width is an error too.
         std = math.hypot(noise, SHAPE_ERROR * size, WARP * depth)
         scatter = self._tails.scale * prior * LOOSER * LOOSER[:, None]
         precision = np.asarray(np.linalg.inv(scatter), np.float64)
