@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evidential_pose.core.depth.mesh import load_mesh
 from evidential_pose.core.engines import resolve_device
 from evidential_pose.errors import RecordingError
 from evidential_pose.estimates import Estimates, Stream
@@ -75,7 +76,8 @@ def train(
     """Train and calibrate a model on recordings that have a reference pose.
 
     `backbone` is an image network's name on the Hugging Face hub, its folder, or any module.
-    `mesh` is for `Sources(reference="depth")`.
+    With a `mesh`, the model learns how far to believe its fit to the depth, or with
+    `Sources(reference="depth")` takes that fit as the reference.
     """
     from tqdm import tqdm
 
@@ -86,9 +88,8 @@ def train(
     if isinstance(backbone, str | os.PathLike):
         name = Path(backbone).resolve().name
     side = settings.image_side(bool(name))
-    if mesh and not (sources and sources.reference == DEPTH):
-        logger.warning("training takes the mesh only for --reference depth; give it to the node")
-        mesh, sources = None, sources and sources.model_copy(update={"depth": None})
+    is_fitted = not (sources and sources.reference == DEPTH)  # No fit can be judged by itself.
+    triangles = load_mesh(mesh, mesh_scale) if mesh and is_fitted else None
     part = mesh, mesh_scale, settings.symmetries
     runs = [
         _told(_read(path, sources, *part, image_size=side, for_backbone=bool(name)))
@@ -99,7 +100,7 @@ def train(
 
     shape = "training {percentage:3.0f}%|{bar}| {elapsed}"
     with tqdm(total=1.001, bar_format=shape, disable=not progress, mininterval=0.5) as bar:
-        return train_model(dataset, settings, device, bar.update, backbone)
+        return train_model(dataset, settings, device, bar.update, backbone, triangles)
 
 
 def calibrate(

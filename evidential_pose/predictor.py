@@ -9,6 +9,7 @@ from evidential_pose.core.assumptions import assumptions_for
 from evidential_pose.core.depth.check import DepthCheck
 from evidential_pose.core.depth.fit import DepthFit, Fit
 from evidential_pose.core.depth.mesh import load_mesh
+from evidential_pose.core.engines import Engine
 from evidential_pose.core.fusion import Fusion
 from evidential_pose.core.monitor.monitor import Monitor
 from evidential_pose.core.parts import network_for, track_for
@@ -47,6 +48,7 @@ class Predictor(BasePredictor):
     ) -> None:
         """With the part's `mesh`, in metres after `mesh_scale`, a frame's depth checks its pose."""
         self._fitter = _fitter_for(model, mesh, mesh_scale)
+        self._depth_head = _depth_head_of(model)
         super().__init__(model, settings, device)
 
     def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
@@ -66,7 +68,7 @@ class Predictor(BasePredictor):
         manifest = self.model.manifest
         self._track, self._network = track_for(manifest), network_for(manifest, self.engine)
         self._monitor, self._fusion = Monitor(manifest), Fusion(manifest)
-        self._depth = DepthCheck(self._fitter, manifest)
+        self._depth = DepthCheck(self._fitter, manifest, self._depth_head)
 
     def with_mesh(self, mesh: str | Path | None, mesh_scale: float = 1.0) -> "Predictor":
         """Return a sibling for an object of another shape."""
@@ -108,6 +110,14 @@ class Predictor(BasePredictor):
             self._depth.diagnosis.clear()
             self._monitor.trust_camera()
         return is_down
+
+
+def _depth_head_of(model: Model) -> Engine | None:
+    if not model.depth_graph:
+        return None
+    from evidential_pose.core.engines.onnx_engine import OnnxEngine
+
+    return OnnxEngine(model.depth_graph)
 
 
 def _fitter_for(model: Model, mesh: str | Path | None, mesh_scale: float) -> DepthFit | None:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evidential_pose.arrays import Floats
 from evidential_pose.core.features import Tracker, own_inputs
 from evidential_pose.core.network import Terms
 from evidential_pose.core.track.track import Track
@@ -18,6 +19,7 @@ from evidential_pose.learning.constant import second_moment
 from evidential_pose.learning.crossfit.members import as_arrays, out_of_fold
 from evidential_pose.learning.crossfit.optimise import Advance, part_of
 from evidential_pose.learning.dataset import Dataset, Run
+from evidential_pose.learning.depth_looks import with_depth_head
 from evidential_pose.learning.export import export_checked
 from evidential_pose.learning.export_head import export_head
 from evidential_pose.learning.finish import finished
@@ -61,15 +63,19 @@ def train_model(
     device: str,
     advance: Advance,
     backbone: PathLike | nn.Module | None = None,
+    triangles: Floats | None = None,
 ) -> Model:
-    """Fit, calibrate and export."""
+    """Fit, calibrate and export. With the part's (n, 3, 3) triangles, also fit a head to depth."""
+    inputs = dataset.description
+    if triangles is not None and (inputs.is_relative or inputs.is_planar):
+        raise TrainingError("a robot's poses have no part to fit; leave --mesh out")
     if backbone is None:
-        model, graph, example = _trained(dataset, settings, device, advance)
+        model, graph, example = _trained(dataset, settings, device, advance, triangles)
         return replace(model, graph=export_head(graph, example))
-    inputs, first = dataset.description, dataset.runs[0]
+    first = dataset.runs[0]
     with seeded(settings.seed, device):
         vision, dataset = fit_vision(backbone, dataset, settings, device, part_of(advance, 0.7))
-    model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3))
+    model, graph, example = _trained(dataset, settings, device, part_of(advance, 0.3), triangles)
     if not vision:
         model = replace(model, graph=export_head(graph, example))
         return _with_choice(model, "; the image added nothing")
@@ -94,7 +100,11 @@ def _with_choice(model: Model, more: str) -> Model:
 
 
 def _trained(
-    dataset: Dataset, settings: TrainingSettings, device: str, advance: Advance
+    dataset: Dataset,
+    settings: TrainingSettings,
+    device: str,
+    advance: Advance,
+    triangles: Floats | None,
 ) -> tuple[Model, Graph, dict[str, Tensor]]:
     """Return the model without its graph, then that graph, and some inputs for it."""
     inputs = dataset.description
@@ -147,6 +157,11 @@ def _trained(
     )
     example = {name: examples.inputs[name][:4].cpu().clone() for name in manifest.graph_inputs}
     model = finished(Model(manifest, b"", calibration, NO_HOLDOUT), dataset, own, hold_out)
+    if triangles is not None:
+        with seeded(settings.seed, "cpu"):
+            model = with_depth_head(model, triangles, dataset.runs, hold_out, settings.effort)
+        said = "a head on the depth's fit" if model.depth_graph else "the depth's fit as it is"
+        model = _with_choice(model, f", and {said}")
     return model, graph.cpu(), example
 
 

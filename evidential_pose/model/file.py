@@ -32,6 +32,8 @@ class Model:
     holdout: Holdout
     picks: Picks | None = None
     """Formats 1 and 2 have none, nor has odometry."""
+    depth_graph: bytes = b""
+    """The head for poses that depth confirms, where training found that it helps."""
 
     def was_trained_on(self, fingerprint: str, lineup: LineupSettings) -> bool:
         """Say whether the model has seen any of this span of a recording."""
@@ -59,6 +61,8 @@ class Model:
             },
             **{f"holdout/{name}": value for name, value in self.holdout._asdict().items()},
         }
+        if self.depth_graph:
+            arrays["depth_graph"] = np.frombuffer(self.depth_graph, np.uint8)
         if self.picks:
             columns = self.picks._asdict() | self.picks.frames._asdict()
             arrays |= {f"picks/{name}": v for name, v in columns.items() if name != "frames"}
@@ -117,7 +121,8 @@ def _read(archive: "np.lib.npyio.NpzFile", path: PathLike) -> Model:
         calibration = Calibration(**_arrays(archive, "calibration", shapes))
     if manifest["format_version"] < FORMAT_VERSION:
         manifest, holdout = migrated(manifest, holdout)
-    return Model(Manifest.model_validate(manifest), graph, calibration, holdout, picks)
+    depth_graph = archive["depth_graph"].tobytes() if "depth_graph" in archive else b""
+    return Model(Manifest.model_validate(manifest), graph, calibration, holdout, picks, depth_graph)
 
 
 def _holdout(archive: Any, group: str) -> Holdout:

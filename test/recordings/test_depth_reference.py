@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from depth_scenes import (
+    SIDES,
     TIGHT,
     TRUTH,
     depth_of,
@@ -63,3 +66,35 @@ def test_training_learns_the_bias_and_counts_what_stays_open_as_misses(tmp_path,
     alone, checked = ep.predict(model, runs[0]), ep.predict(model, runs[0], mesh=mesh)
     assert metres_off(alone.poses).max() < 0.006 and alone.epistemic[:, 2, 2].min() > 0.002**2
     assert alone.takeover.all() and not checked.takeover[:48].any()
+
+
+def test_training_with_a_reference_learns_a_sensors_wrong_scale(tmp_path, mesh):
+    """The depth is 2% long, which is four times its allowance."""
+    rng = np.random.default_rng(0)
+    places = poses.moved(TRUTH, rng.normal(0, [0.02] * 3 + [0.1] * 3, (20, 6)))
+    depths, truth = (
+        [np.uint16(1.02 * depth_of(place)) for place in places],
+        places[np.arange(60) % 20],
+    )
+    runs = [
+        write_depth_folder(
+            tmp_path / f"{k}", poses.moved(truth, rng.normal(0, 0.01, (60, 6))), depths, truth
+        )
+        for k in range(5)
+    ]
+    settings = ep.TrainingSettings(effort=0.05)
+    ep.train(runs[:4], settings, mesh=mesh, device="cpu", progress=False).save(tmp_path / "model")
+    model = ep.load_model(tmp_path / "model")
+    plain = replace(model, depth_graph=b"")
+    assert "a head on the depth's fit" in model.manifest.summary.choice
+    learnt, fitted = (ep.predict(one, runs[4], mesh=mesh).poses for one in (model, plain))
+    assert (
+        np.median(metres_off(learnt, truth)) < 0.003 < 0.008 < np.median(metres_off(fitted, truth))
+    )
+
+    blind = write_depth_folder(tmp_path / "blind", truth, [HIDDEN])
+    without, hidden = ep.predict(model, blind), ep.predict(model, blind, mesh=mesh)
+    assert (without.poses == hidden.poses).all() and (without.covariance == hidden.covariance).all()
+    other = write_mesh(tmp_path / "other.ply", 1.05 * SIDES)
+    ours, theirs = (ep.predict(one, runs[4], mesh=other) for one in (model, plain))
+    assert ours.is_confirmed.any() and (ours.poses == theirs.poses).all()

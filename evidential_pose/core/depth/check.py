@@ -11,6 +11,8 @@ import numpy as np
 from evidential_pose.arrays import Floats
 from evidential_pose.core.depth.diagnosis import DepthDiagnosis
 from evidential_pose.core.depth.fit import DepthFit, Fit, Outcome
+from evidential_pose.core.depth.head import refined
+from evidential_pose.core.engines import Engine
 from evidential_pose.core.monitor.state import NEGLIGIBLE
 from evidential_pose.core.prediction import CONTRADICTED, JUMP, LAG, RETURN, Prediction
 from evidential_pose.errors import SettingsError
@@ -29,7 +31,10 @@ BASIN = 0.5
 class DepthCheck:
     """Follows one object. What it has learnt of the set-up outlasts a pick."""
 
-    def __init__(self, fitter: DepthFit | None, manifest: Manifest) -> None:
+    def __init__(
+        self, fitter: DepthFit | None, manifest: Manifest, head: Engine | None = None
+    ) -> None:
+        self._head = head
         self._fitter, self._symmetry = fitter, manifest.inputs.symmetry()
         self._camera_noise = np.diag(np.repeat(manifest.monitoring.camera_noise, 3))
         self.diagnosis = DepthDiagnosis()
@@ -85,16 +90,20 @@ class DepthCheck:
         lasting = one["covariance"][0] - prior - self._free(one["pose"])
         lasting = np.diag(lasting.diagonal().clip(0))
         inherited = fit.kept @ (one["epistemic"][0] - lasting) @ fit.kept.T
-        aleatoric, epistemic = fit.covariance - inherited, inherited + fit.bias
+        pose, aleatoric, epistemic = fit.pose, fit.covariance - inherited, inherited
+        if self._head and self._fitter and not one["weights"].any():  # It has learnt of no rival.
+            learnt = refined(self._head, fit, self._fitter.size, one["pose"][0], prior)
+            pose, aleatoric, epistemic = learnt or (pose, aleatoric, epistemic)
+        epistemic = epistemic + fit.bias
         # A rotation of this variance is half a turn off with a probability of up to its share.
         if prior[3:, 3:].trace() / math.pi**2 > NEGLIGIBLE:
             epistemic[3:, 3:] += prior[3:, 3:]
-        into_body = _axes(fit.pose).T
+        into_body = _axes(pose).T
         for rival in (JUMP, RETURN, LAG):
             offset = one["offsets"][0, rival]
             if one["weights"][0, rival] and np.linalg.norm(offset[3:]) < BASIN:
                 offset[:] = into_body @ fit.kept @ axes @ offset
-        one["pose"], one["is_confirmed"] = fit.pose, True
+        one["pose"], one["is_confirmed"] = pose, True
         one["in_body"] = into_body @ (aleatoric + epistemic) @ into_body.T
         aleatoric, epistemic = aleatoric + self._free(one["pose"]), epistemic + lasting
         one["aleatoric"], one["epistemic"] = _symmetric(np.array([aleatoric, epistemic]))

@@ -177,6 +177,7 @@ class DepthFit:
     def __init__(self, triangles: Floats, tails: Predictive = TAILS) -> None:
         """Take `load_mesh`'s triangles, and the tails that the model's covariances stand for."""
         self._part, self._tails = sample_surface(triangles), tails
+        self.size = self._part.size
         self.sensor_bias = TakeoverSettings().depth_bias
         self._T_part_centre: Pose = (vector_at(self._part.centre, 0), NO_ROTATION)
         self._T_centre_part = inverse(self._T_part_centre)
