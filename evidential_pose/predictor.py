@@ -51,7 +51,7 @@ class Predictor(BasePredictor):
         self._depth_head = _depth_head_of(model)
         super().__init__(model, settings, device)
 
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
+    def serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         if not self._has_assumed:
             self._assume(frames)
         checked, valid = self._validator.check(frames)

@@ -48,7 +48,7 @@ class BasePredictor(ABC):
         """Make them anew."""
 
     @abstractmethod
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
+    def serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         """Take frames through the stages. One live frame is a batch of one."""
 
     def _predict(self, frames: Frames) -> tuple[Records[Any], Records[Prediction]]:
@@ -64,7 +64,7 @@ class BasePredictor(ABC):
     ) -> Estimate:
         """Take one frame, which has `waited` so many seconds. Given `now_ns`, its age counts."""
         stale = self.supervisor.freshness.of_input(frame.stamp_ns, now_ns, waited)
-        decisions, predictions = self._serve([frame], stale)
+        decisions, predictions = self.serve([frame], stale)
         if stream == "pose":
             return Estimate.of(decisions[0], predictions)
         return Estimates.of(decisions, predictions).in_stream(stream).row(0)
@@ -78,7 +78,7 @@ class BasePredictor(ABC):
         self._start()
         remaining, size = iter(frames), chunk_size(self.model.manifest.inputs)
         while chunk := list(itertools.islice(remaining, size)):
-            yield Estimates.of(*self._serve(chunk)).in_stream(stream)
+            yield Estimates.of(*self.serve(chunk)).in_stream(stream)
 
     def sibling(self: PredictorT) -> PredictorT:
         """Return a predictor for another object. It shares the engine and the thresholds."""

@@ -36,7 +36,7 @@ def _first_go(predictor: BasePredictor, frames: Frames) -> tuple[int, Floats] | 
     predictor.reset()
     rest, start = iter(frames), 0
     while batch := list(islice(rest, min(start + 4, 64))):
-        found = Estimates.of(*predictor._serve(batch))
+        found = Estimates.of(*predictor.serve(batch))
         if (is_go := found.answered & ~found.takeover).any():
             return start + int(is_go.argmax()), found.poses[is_go][0]
         start += len(batch)

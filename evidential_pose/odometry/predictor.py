@@ -36,7 +36,7 @@ class OdometryPredictor(BasePredictor):
 
     _count: int
 
-    def _serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
+    def serve(self, frames: Sequence[Frame], stale: Reason = NO_REASON) -> Served:
         checked, valid = self._validator.check(frames)
         predictions = NO_PREDICTIONS
         if valid:

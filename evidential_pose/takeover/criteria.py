@@ -37,6 +37,17 @@ class Verdict(NamedTuple):
     is_confirmed: bool = False
 
 
+class _Scored(NamedTuple):
+    """What the limits apply to, as Python's numbers: a record's fields are slow to read."""
+
+    risk: float
+    axis: int
+    size: float
+    is_confirmed: bool
+    age: float
+    poses: int
+
+
 class Criteria:
     """The thresholds in force for one model and one set of settings."""
 
@@ -78,30 +89,30 @@ class Criteria:
             )
         self._risk_of.write(self._maps, np.ascontiguousarray(covariances), found)
         verdicts: list[Verdict | None] = []
-        for row, (risk, axis, size) in enumerate(found.T.tolist()):
-            one: Any = predictions[row]
-            if not one["is_usable"]:
+        columns = (
+            predictions[name].tolist() for name in ("is_usable", "is_confirmed", "age", "count")
+        )
+        rows, share = zip(*found.tolist(), *columns, strict=True), math.exp(-strictness)
+        for row, (risk, axis, size, is_usable, is_confirmed, age, count) in enumerate(rows):
+            if not is_usable:
                 verdicts.append(None)
             elif row in causes:
                 verdicts.append(Verdict(max(risk, causes[row][1]), causes[row][0]))
+            elif self._unsupported and not is_confirmed:
+                verdicts.append(Verdict(risk, self._unsupported))
             else:
-                verdicts.append(self._by_risk(one, risk, int(axis), size, math.exp(-strictness)))
+                scored = _Scored(risk, int(axis), size, is_confirmed, age, count)
+                verdicts.append(self._by_risk(scored, predictions[row], share))
         return verdicts
 
-    def _by_risk(self, one: Any, risk: float, axis: int, size: float, share: float) -> Verdict:
+    def _by_risk(self, scored: _Scored, one: Any, share: float) -> Verdict:
         """The held-out errors are those of poses, and say nothing of one that depth has refined."""
-        is_confirmed, count, inputs = (
-            bool(one["is_confirmed"]),
-            int(one["count"]),
-            self._manifest.inputs,
-        )
-        if self._unsupported and not is_confirmed:
-            return Verdict(risk, self._unsupported)
+        (risk, axis, size, is_confirmed, age, count), inputs = scored, self._manifest.inputs
         threshold = self._by_depth if is_confirmed else self._threshold
         if is_confirmed or inputs.is_relative:  # These gain nothing from waiting.
             down, first = threshold.after(math.inf, is_young=False)
         else:  # A look lasts until the next pose is due. A gap does not age a track.
-            seconds = float(one["age"]) * count / max(count - 1, 1)
+            seconds = age * count / max(count - 1, 1)
             down, first = threshold.after(seconds, min(seconds, count * inputs.period) <= YOUNG)
         if risk > share * down.risk or size > down.size:
             is_marginal = risk <= share * threshold.stay.risk and size <= threshold.stay.size
