@@ -25,6 +25,9 @@ CORRELATED = 10
 FIRST_ODDS, STAY_ODDS = 1.5, 4.0
 """`max_risk` bounds a mean. So a verified first `go` may have so many times its odds, and so may a
 frame that keeps the flag down. With no held-out errors the second is halved."""
+ENOUGH_RUNS = 12
+"""Fewer recordings may all have missed a kind of part or view, and earn only their share of the
+first of those odds."""
 SIZE_SLACK = 15
 """Percentiles by which a size flickers. So far beyond its limit, it raises no flag that is down."""
 LOOK, UNVERIFIED_LOOK, LEAST_SHARE = 3.0, 8.0, 1 / 8
@@ -69,7 +72,7 @@ class Threshold(NamedTuple):
         risk, size, share = self.risk, math.inf, _share(seconds, self.look)
         if is_young:
             risk, size = self.young.risk, self.young.size + math.log(share) / RISK_POWER
-        return Limit(self.size, risk), Limit(size, share * risk)
+        return Limit(self.size, max(risk, self.risk)), Limit(size, share * risk)
 
 
 class _Rows(NamedTuple):
@@ -142,6 +145,7 @@ class PastMisses:
         self._as_one, self._count = max(1.0, CORRELATED / holdout.stride), len(frames.sizes)
         first = np.searchsorted(sizes := frames.limits(), frames.sizes)
         self._frames = _Curve(sizes, frames.bounds(first, np.full_like(first, STEPS), self._as_one))
+        self._runs = len(np.unique(holdout.groups))
         self._picks = picks and _of_picks(picks, _Rows.of(picks.frames, risk_of, box))
 
     def threshold(self, max_risk: float) -> Threshold:
@@ -151,7 +155,8 @@ class PastMisses:
         stay = Limit(self._frames.widest(max_risk, SIZE_SLACK), highest)
         if not self._picks:
             return Threshold(size, max_risk, stay, Limit(math.inf, max_risk))
-        young = Limit(self._picks.widest(max_risk), _times_the_odds(max_risk, FIRST_ODDS))
+        odds = FIRST_ODDS * min(self._runs / ENOUGH_RUNS, 1.0)
+        young = Limit(self._picks.widest(max_risk), _times_the_odds(max_risk, odds))
         return Threshold(size, max_risk, stay, young, LOOK)
 
     def shortfall(self, max_risk: float, for_picks: bool = False) -> str:

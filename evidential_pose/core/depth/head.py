@@ -33,10 +33,11 @@ def head_inputs(fit: Fit, size: float, given: Floats, prior: Floats) -> tuple[Ar
     ray = np.linalg.solve(root, np.r_[fit.pose[:3] - camera[:3], 0, 0, 0])
     steps = np.linalg.norm(back.reshape(2, 3), axis=1) + 0.1
     stds = np.sqrt([m.diagonal().reshape(2, 3).sum(1) for m in (fit.covariance, prior)])
-    measures = np.r_[shares, np.log(np.r_[steps, stds.ravel(), size])]
+    measures = np.r_[shares, np.log(np.r_[steps, stds.ravel()])]
     sampled = shares * (1 - shares) / len(fit.states)
-    variances = np.r_[sampled, [NOISE_OF_LOG_STEP] * 2, np.zeros(5)]
+    variances = np.r_[sampled, [NOISE_OF_LOG_STEP] * 2, np.zeros(4)]
     inputs = {"measures": measures, "variances": variances, "back": back, "ray": ray}
+    inputs["log_size"] = np.log([size])
     return {name: values[None] for name, values in inputs.items()}, root
 
 

@@ -37,6 +37,8 @@ from evidential_pose.model.manifest import Predictive
 
 SHAPE, STEPS, BATCH, BLUR = (32, 2, 0.1), 300, 96, 0.3
 """Width, depth and dropout; the steps, the rows in each, and the noise on each input."""
+SAME_SIZE = 0.005
+"""A mesh whose size differs by this share is another part, of which the head knows nothing."""
 GATES = (0.02, 0.25, 0.5, 0.75, 0.98)
 """Shares of the way from the fit back to what the poses alone say, to start from."""
 
@@ -46,7 +48,8 @@ class Looks(NamedTuple):
 
     inputs: Arrays
     """`measures` (n, k) with their `variances`, and two (n, 6) steps: `back` to what the poses
-    alone say, and the `ray` from the camera, along which a sensor's wrong scale lies."""
+    alone say, and the `ray` from the camera, along which a sensor's wrong scale lies.
+    Also the part's (n, 1) `log_size`."""
     errors: Floats
     """(n, 6) steps to the truth."""
     allowances: Floats
@@ -57,18 +60,22 @@ class Looks(NamedTuple):
 class _Head(nn.Module):
     """From a look's inputs to a whitened step, its two covariances, and its novelty's excess."""
 
-    def __init__(self, scaling: Scaling, network: nn.Module, gain: float, limit: float) -> None:
+    def __init__(
+        self, scaling: Scaling, network: nn.Module, gain: float, limit: float, log_size: float
+    ) -> None:
         super().__init__()
+        self.log_size = log_size
         self.scaling, self.network, self.gain, self.limit = scaling, network, gain, limit
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         x, context = _encoded(self.scaling, inputs)
         terms: Terms[Tensor] = self.network(x, **context)
+        other_part = ((inputs["log_size"] - self.log_size) / SAME_SIZE).square()
         return {
             "step": terms.point,
             "aleatoric": self.gain * terms.noise,
             "epistemic": self.gain * (terms.evidential + terms.propagated),
-            "unfamiliar": terms.novelty - self.limit,
+            "unfamiliar": terms.novelty + self.limit * (other_part - 1),
         }
 
 
@@ -128,5 +135,11 @@ def fit_depth_head(looks: Looks, tails: Predictive, effort: float) -> bytes:
 
     if not loss(left, gain * total) < loss(errors, torch.eye(6)) - CHOICE_GAIN:
         return b""
-    head = _Head(scaling, members[-1], gain, novelty_limit(held.novelty.numpy()))
+    head = _Head(
+        scaling,
+        members[-1],
+        gain,
+        novelty_limit(held.novelty.numpy()),
+        float(inputs["log_size"][0, 0]),
+    )
     return export_head(head, {name: values[:4] for name, values in inputs.items()})
