@@ -78,6 +78,7 @@ def settle(state: State, sample: Sample) -> None:
     """Let the part lie where it is seen now."""
     store(state.recent, pose_in(sample.pose))
     store(state.place, pose_in(sample.pose))
+    store(state.arrival, pose_in(sample.pose))
     state.dwell, state.rising, state.recent_age = 0, 0, 0.0
     state.recent_weight = state.place_weight = _weight(state)
 
@@ -172,10 +173,13 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
     place = pose_in(state.place)
     step = minus(pose_in(state.recent), place)
     excess = _excess(state, sample, step, state.wander_limit, out.wander)
-    if out.innovation.max() < LIMIT:  # The mean lags a smooth course, which its last pose shows.
-        for group, square in enumerate(squares(minus(pose, place), vector_at(sample.ray, 0))):
+    # The recent mean lags a smooth course, and that of a new place is carried along by it.
+    has_slid = False
+    if out.innovation.max() < LIMIT:
+        start = pose_in(state.arrival) if state.dwell <= 2 * RECENT else place
+        for group, square in enumerate(squares(minus(pose, start), vector_at(sample.ray, 0))):
             limit = math.sqrt(squared_limit(state, sample, state.wander_limit, group))
-            excess = max(excess, square / (limit + LIMIT * math.sqrt(state.variance[group])) ** 2)
+            has_slid |= math.sqrt(square) > limit + LIMIT * math.sqrt(state.variance[group])
     excess /= 1 + 2 / max(state.dwell, 1) ** 2  # The first poses of a place are not means yet.
     store(state.place, between(place, pose, weight / state.place_weight))
     state.rising = (state.rising + 1) * (excess > 1 / 4)
@@ -185,9 +189,9 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
             if length(step[block]) > length(vector_at(state.wandered, 3 * block)):
                 for axis in range(3):
                     state.wandered[3 * block + axis] = step[block][axis]
-    if excess <= 1 or not state.is_still:
+    if not (state.is_still and (has_slid or excess > 1)):
         return False
-    is_gradual = state.rising > RECENT
+    is_gradual = has_slid or state.rising > RECENT
     store(state.innovation, minus(pose, place))
     move(state, sample)
     if not state.wandering:

@@ -98,6 +98,7 @@ class State:
     recent_weight: float
     place: Floats7  # The mean of all at this place.
     place_weight: float
+    arrival: Floats7  # The first of them.
     rising: int  # Poses since the two were within half of the limit.
     origin: Floats7  # Where the part rested before it began to wander.
     wandered: Floats6  # The furthest from there.
