@@ -33,7 +33,7 @@ WILDEST_OFFSET = 6.0
 FEW_RUNS = 2.0
 """A floor that is estimated from k runs is raised by this over k, as a new run may exceed it."""
 FLOOR_SLOPE = 0.25
-"""For each multiple of the floor. It takes over the calm frames, so the scale must rise faster."""
+"""For each multiple of the floor. It swamps low noise, so the scale must rise faster."""
 FLOOR_GAIN = 0.03
 """By this share a floor must be sharper than the one before it. The choice is mostly noise."""
 
@@ -133,12 +133,12 @@ def _weights(
 
 
 def _run_offsets(terms: Terms[Floats], errors: Floats, groups: Ints) -> Floats:
-    """Return the variances of the offsets that whole held-out recordings had, while calm.
+    """Return the variances of the offsets that whole held-out recordings had, at low noise.
 
     The network sees too few recordings to learn them: it takes each one's offset for granted.
     """
-    calm = terms.size[:, 0] <= np.median(terms.size)
-    members = [calm & (groups == group) for group in np.unique(groups[calm])]
+    is_precise = terms.size[:, 0] <= np.median(terms.size)
+    members = [is_precise & (groups == group) for group in np.unique(groups[is_precise])]
     squares = np.array([np.median(errors[rows], 0) ** 2 for rows in members])
     squares = squares.reshape(len(members), 2, -1)
     totals = squares.sum(2, keepdims=True) + 1e-30
@@ -168,7 +168,7 @@ def calibrate(
     margin, options = 1 + FEW_RUNS * ((np.bincount(groups) / len(groups)) ** 2).sum(), []
     for multiple in floors:
         # A floor is not scaled, so with one the scale is approached in several rounds. Slopes that
-        # were fitted beside it would run away, and flatten all calm frames into it.
+        # were fitted beside it would run away, and flatten all low-noise frames into it.
         fixed = np.array([0, FLOOR_SLOPE * multiple, 0])
         calibration = start._replace(floor=multiple * offsets, coefficients=fixed)
         for _ in range(ROUNDS if multiple else 1):

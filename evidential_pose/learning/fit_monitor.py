@@ -60,8 +60,8 @@ def fit_monitor(
     runs, inputs, declared = dataset.runs, manifest.inputs, manifest.monitoring
     truth = np.concatenate([run.truth[run.known] for run in runs])
     follows_camera = bool(manifest.tracking and manifest.tracking.follows_camera)
-    is_seen = not dataset.names_a_robot and (follows_camera or poses.is_seen_by_camera(truth))
-    pose_of: PoseOf = "object" if is_seen else "robot"
+    is_object = not dataset.names_a_robot and (follows_camera or poses.is_seen_by_camera(truth))
+    pose_of: PoseOf = "object" if is_object else "robot"
     pose_of = pose_of if declared.pose_of == "auto" else declared.pose_of
     given = (
         np.concatenate([r.given[r.known] for r in runs])

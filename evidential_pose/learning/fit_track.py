@@ -29,7 +29,7 @@ SPANS = (
     Span(size=128, stride=64, jitter_power=2.5, parallax=1),
 )
 """Each is a few times as long as the one before. Of the last two, one serves an estimator whose
-errors average out across views, and one an estimator that is right only while it is calm."""
+errors average out across views, and one an estimator that is right only while its noise is low."""
 PARALLAXES, PARALLAX_GAIN = (1.0, 4.0, 0.25, 16.0), 0.03
 """Multiples of the longer spans' parallax. Each must be this share better than those before it."""
 DOF = 2.0

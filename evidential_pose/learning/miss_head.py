@@ -1,7 +1,7 @@
 """Fit the risk to held-out misses, over a spread of tolerances.
 
-The covariance is sized for its 95% region, and one Student-t around it misjudges how often calm and
-rough frames leave a box. A logistic head corrects that, and needs nothing but the covariance.
+The covariance is sized for its 95% region, and one Student-t around it misjudges how often
+precise and noisy frames leave a box. A logistic head corrects that, from the covariance alone.
 """
 
 import itertools

@@ -71,10 +71,12 @@ def _monitoring(
 ) -> Monitoring:
     """Return limits that pass what the file shows to have been ordinary."""
     tracking = manifest.get("tracking") or {"follows_camera": False}
-    is_seen = old["is_seen"] or tracking["follows_camera"] or poses.is_seen_by_camera(holdout.poses)
+    is_object = (
+        old["is_seen"] or tracking["follows_camera"] or poses.is_seen_by_camera(holdout.poses)
+    )
 
     def stds(values: Any) -> Floats:
-        return np.sqrt(in_groups(np.square(values), is_robot=not is_seen))
+        return np.sqrt(in_groups(np.square(values), is_robot=not is_object))
 
     noise = stds(np.sqrt(old["noise"]))
     spread = stds(np.sqrt(errors)) / noise
@@ -89,11 +91,11 @@ def _monitoring(
     if tracking["follows_camera"]:
         moves = np.multiply(tracking["shift_limits"][-1], tracking["units"])
         wander = np.maximum(wander, BY_GROUP * moves / noise).clip(max=NEVER)
-    swerves = np.array(old.get("swerve", (0, 0)))[[0, 0, 1]] / noise * (not is_seen)
+    swerves = np.array(old.get("swerve", (0, 0)))[[0, 0, 1]] / noise * (not is_object)
     ranges = old.get("ranges", (0, NEVER))
     return Monitoring(
         motion="still" if tracking["follows_camera"] else "moving",
-        pose_of="object" if is_seen else "robot",
+        pose_of="object" if is_object else "robot",
         noise=(noise**2).tolist(),
         highest_noise=(HIGHEST_NOISE * stds(np.sqrt(old["loudest"])) ** 2).tolist(),
         highest_gain=(HIGHEST_NOISE * stds(np.sqrt(old["gain_limits"])) ** 2)

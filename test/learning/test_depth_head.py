@@ -19,6 +19,7 @@ def looks_of(fit_std, own_std, seed=0, count=1200, scale=0.0):
     ray = rng.uniform(300, 900, (count, 1)) * np.eye(6)[2]
     errors, back = errors + scale * ray, back + scale * ray
     inputs = {"measures": measures, "variances": 0 * measures + 1e-3, "back": back, "ray": ray}
+    inputs["log_size"] = np.zeros((count, 1))
     return Looks(inputs, errors, np.zeros((count, 6, 6)), np.arange(count) % 6)
 
 

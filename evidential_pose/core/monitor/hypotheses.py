@@ -102,7 +102,7 @@ def move(state: State, sample: Sample) -> None:
     """Leave the present place for where the part is seen, which may be an earlier one."""
     left = pose_in(state.place)
     step = minus(pose_in(sample.pose), left) if state.is_still else step_in(state.innovation)
-    slot, (doubt, likeliest) = earlier_place(state, sample, step), other_place(state)
+    slot, (elsewhere, likeliest) = earlier_place(state, sample, step), other_place(state)
     other = step_in(state.places[likeliest])
     settle(state, sample)
     if slot >= 0:  # The mean of that place goes on, so that a slide still shows between spikes.
@@ -118,7 +118,7 @@ def move(state: State, sample: Sample) -> None:
         return  # Beside the other mode, this is the same place still.
     is_back = slot >= 0
     # Amid swaps, a new place is one more mode. Training would take that for an ordinary swap.
-    state.has_returned = is_back or (state.is_untrained and doubt > SAME)
+    state.has_returned = is_back or (state.is_untrained and elsewhere > SAME)
     slot, before = slot if is_back else int(state.occupancies.argmin()), state.occupancy
     earlier = state.occupancies[slot]
     state.occupancy = (earlier + VISIT * (earlier < before)) * is_back
@@ -175,7 +175,7 @@ def leaves_place(state: State, sample: Sample, out: Statistics) -> bool:
     excess = _excess(state, sample, step, state.wander_limit, out.wander)
     # The recent mean lags a smooth course, and that of a new place is carried along by it.
     has_slid = False
-    if out.innovation.max() < LIMIT:
+    if out.innovation.max() < LIMIT and state.dwell >= RECENT:
         start = pose_in(state.arrival) if state.dwell <= 2 * RECENT else place
         for group, square in enumerate(squares(minus(pose, start), vector_at(sample.ray, 0))):
             limit = math.sqrt(squared_limit(state, sample, state.wander_limit, group))
